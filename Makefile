@@ -1,0 +1,60 @@
+# `make` builds into build/. README.md describes the other goals.
+PREFIX ?= /usr/local
+LUADIR ?= $(PREFIX)/share/lua/5.4
+LIBDIR ?= $(PREFIX)/lib/lua/5.4
+BINDIR ?= $(PREFIX)/bin
+BUILD ?= build
+LUA ?= lua5.4
+CFLAGS ?= -O2 -g -flto=auto -fno-plt
+
+# These look at the machine only when a recipe needs them, which is after `setup` has run.
+has_library = $(shell echo '\#include <$(1)>' | $(CC) $(CPPFLAGS) -E - >/dev/null 2>&1 && echo yes)
+lazy = $(eval $(1) := $(2))$($(1))
+LUA_CFLAGS ?= $(call lazy,LUA_CFLAGS,$(shell pkg-config --cflags lua5.4 2>/dev/null))
+MIMALLOC ?= $(call lazy,MIMALLOC,$(call has_library,mimalloc.h))
+
+PROJECT_CFLAGS = -std=c11 -D_DEFAULT_SOURCE -Isrc $(LUA_CFLAGS) -Wall -Wextra -pthread \
+  $(if $(filter yes,$(MIMALLOC)),-DLUAPOOL_MIMALLOC) $(if $(WERROR),-Werror) $(CPPFLAGS)
+MODULE_CFLAGS = $(PROJECT_CFLAGS) -fPIC -fvisibility=hidden -ftls-model=initial-exec $(CFLAGS)
+LIBRARIES = $(if $(filter yes,$(MIMALLOC)),-lmimalloc) -lm
+
+SOURCES := $(wildcard src/core/*.c src/transfer/*.c src/runtime/*.c src/binding/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+MODULE := $(BUILD)/luapool/core.so
+AFTER_SETUP := $(filter setup,$(MAKECMDGOALS))
+
+export LUA_PATH_5_4 := $(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;;
+export LUA_CPATH_5_4 := $(abspath $(BUILD))/?.so;;
+
+.PHONY: all setup demo install uninstall clean
+all: $(MODULE)
+
+setup:
+	@scripts/setup $(filter-out setup,$(MAKECMDGOALS))
+
+$(BUILD)/%.o: %.c Makefile | $(AFTER_SETUP)
+	@mkdir -p $(@D)
+	@echo "  CC $<"
+	@$(CC) $(MODULE_CFLAGS) -MMD -MP -c $< -o $@
+
+# Threads may outlive the state that loaded the module, so it is never unloaded. Lua's own symbols
+# come from the program that loads it.
+$(MODULE): $(OBJECTS)
+	@mkdir -p $(@D)
+	@echo "  LD $@"
+	@$(CC) $(MODULE_CFLAGS) -shared -Wl,-z,nodelete $(LDFLAGS) $^ $(LIBRARIES) -o $@
+
+demo: all
+	$(LUA) scripts/examples/demo.lua
+
+install: all
+	cd lua && find luapool -name '*.lua' -exec install -D -m 644 {} '$(abspath $(DESTDIR)$(LUADIR))/{}' \;
+	install -D -m 755 $(MODULE) '$(DESTDIR)$(LIBDIR)/luapool/core.so'
+
+uninstall:
+	rm -rf '$(DESTDIR)$(LUADIR)/luapool' '$(DESTDIR)$(LIBDIR)/luapool'
+
+clean:
+	rm -rf $(BUILD)
+
+-include scripts/checks.mk $(OBJECTS:.o=.d)

@@ -1,0 +1,236 @@
+/* How tasks get into a pool, and out of it without running. */
+#include "core/pool.h"
+#include "core/worker.h"
+
+static bool is_pending(const struct task *task) {
+  return (atomic_load(&task->future.state) & FUTURE_STATUS_MASK) == FUTURE_PENDING;
+}
+
+bool pool_accepts_from(const struct pool *pool, const struct worker *submitter) {
+  enum pool_state state = pool_state(pool);
+  return state == POOL_RUNNING || (state == POOL_SHUTDOWN && submitter && submitter->pool == pool);
+}
+
+static void mark_accepted(struct pool *pool, struct task *task) {
+  task->accepted = true;
+  task->counted = true;
+  task->order = ++pool->inbox.last_order;
+  object_retain(task);
+}
+
+static void count_accepted(struct pool *pool, struct task *task) {
+  mark_accepted(pool, task);
+  tally_add(&pool->tally.counters[TALLY_SUBMITTED], 1);
+}
+
+/* A task that takes no slot is never refused. With no worker at all, the task is queued for
+ * pool_unlock to start one, or to fail the task with the reason why it could not. */
+static bool place(struct pool *pool, struct task *task) {
+  const struct pool_config *config = &pool->config;
+  bool all_busy = pool->queue.length >= (size_t)pool->idle;
+  bool can_grow = pool->threads < config->max;
+  bool grows_first =
+      pool->threads < config->core || pool->threads == 0 || (config->eager && all_busy && can_grow);
+  bool has_room = pool_room(pool) > 0;
+  bool started = (grows_first || (!has_room && can_grow)) && worker_spawn(pool, task) == 0;
+  if (!started && !has_room && task->takes_slot && pool->threads > 0) return false;
+  count_accepted(pool, task);
+  if (!started) queue_add(&pool->queue, task);
+  return true;
+}
+
+static bool add_to_inbox(struct pool *pool, struct task *task) {
+  struct inbox *inbox = &pool->inbox;
+  if (task_priority(task) != 0) return false;
+  lock_briefly(&inbox->lock);
+  bool added = inbox->credit > 0 && is_pending(task);
+  if (added) {
+    inbox->credit--;
+    mark_accepted(pool, task);
+    task_set_place(task, PLACE_QUEUE);
+    list_append(&inbox->tasks, &task->link);
+    size_t length = atomic_load_explicit(&inbox->length, memory_order_relaxed);
+    atomic_store_explicit(&inbox->length, length + 1, memory_order_relaxed);
+  }
+  pthread_mutex_unlock(&inbox->lock);
+  return added;
+}
+
+struct offer {
+  struct task *task;
+  const struct worker *submitter;
+  enum admission admission;
+};
+
+static bool is_decided(struct pool *pool, void *context) {
+  struct offer *offer = context;
+  if (!pool_accepts_from(pool, offer->submitter)) {
+    offer->admission = REFUSED_SHUTDOWN;
+  } else if (!is_pending(offer->task) || place(pool, offer->task)) {
+    offer->admission = ADMITTED;
+  }
+  return offer->admission != REFUSED_FULL;
+}
+
+enum admission pool_offer(struct pool *pool, struct task *task, const struct worker *submitter) {
+  if (add_to_inbox(pool, task)) return ADMITTED;
+  struct offer offer = {task, submitter, REFUSED_FULL};
+  pool_lock(pool);
+  is_decided(pool, &offer);
+  pool_unlock(pool);
+  return offer.admission;
+}
+
+enum admission pool_offer_waiting(struct pool *pool, struct task *task,
+                                  const struct worker *submitter, const struct wait *wait) {
+  struct offer offer = {task, submitter, REFUSED_FULL};
+  pool_lock(pool);
+  enum wait_result result = pool_await(pool, &pool->room_waiters, wait, is_decided, &offer);
+  pool_unlock(pool);
+  return result == WAIT_INTERRUPTED ? REFUSED_INTERRUPTED : offer.admission;
+}
+
+enum admission pool_run_on_own_worker(struct worker *worker, struct task *task, void *where) {
+  struct pool *pool = worker->pool;
+  pool_lock(pool);
+  bool accepts = pool_accepts_from(pool, worker);
+  bool starts = accepts && task_start(task, worker, platform_now());
+  if (starts) count_accepted(pool, task);
+  pool_unlock(pool);
+  if (starts) {
+    task_run_nested(task, pool->driver, where);
+    object_release(task);
+  }
+  return accepts ? ADMITTED : REFUSED_SHUTDOWN;
+}
+
+static enum admission mail_to_all(struct pool *pool, struct task *(*make)(void *context),
+                                  void *context) {
+  struct link letters = LIST_INITIALIZER(letters);
+  for (int i = pool->leaving; i < pool->threads; i++) {
+    struct task *task = make(context);
+    if (!task) return REFUSED_FULL;
+    list_append(&letters, &task->link);
+  }
+  LIST_EACH (link, &pool->workers) {
+    if (worker_at(link)->leaving) continue;
+    struct task *task = task_at(list_pop(&letters));
+    task->pinned = true;
+    count_accepted(pool, task);
+    worker_mail(worker_at(link), task);
+  }
+  sleepers_wake_all(&pool->helpers);
+  return ADMITTED;
+}
+
+enum admission pool_broadcast(struct pool *pool, const struct worker *submitter,
+                              struct task *(*make)(void *context), void *context) {
+  pool_lock(pool);
+  bool accepts = pool_accepts_from(pool, submitter);
+  enum admission admission = accepts ? mail_to_all(pool, make, context) : REFUSED_SHUTDOWN;
+  pool_unlock(pool);
+  return admission;
+}
+
+void pool_add_deferred(struct pool *pool, struct task *task) {
+  mark_accepted(pool, task);
+  task->counted = false; /* until it is queued, so that an idle pool's counters add up */
+  task->takes_slot = false;
+  task_set_place(task, PLACE_DEFERRED);
+  list_append(&pool->deferred, &task->link);
+  pool->scheduled += task->schedule != SCHEDULE_NONE;
+}
+
+enum admission pool_defer(struct pool *pool, struct task *task, const struct worker *submitter) {
+  pool_lock(pool);
+  bool accepts = pool_accepts_from(pool, submitter);
+  if (accepts) pool_add_deferred(pool, task);
+  pool_unlock(pool);
+  return accepts ? ADMITTED : REFUSED_SHUTDOWN;
+}
+
+void pool_alert_helpers(struct pool *pool) {
+  if (!pool) return;
+  pool_lock(pool);
+  pool->has_news_for_helpers = true;
+  pool_unlock(pool);
+}
+
+void pool_release_deferred(struct task *task, struct future *input) {
+  struct pool *pool = task->future.pool;
+  pool_lock(pool);
+  if (task->place == PLACE_DEFERRED && is_pending(task)) {
+    pool_unlink(pool, task);
+    task->input = object_retain(input);
+    task_begin_waiting(task);
+    place(pool, task);
+    object_release(task); /* never the last reference: the caller has one */
+    pool->has_news_for_helpers = true;
+  }
+  pool_unlock(pool);
+}
+
+struct task *pool_oldest(struct pool *pool) {
+  pool_lock(pool);
+  struct task *task = object_retain(queue_oldest(&pool->queue, (size_t)pool->idle));
+  pool_unlock(pool);
+  return task;
+}
+
+/* Returns whether the task was in a list, whose reference is then the caller's. */
+bool pool_unlink(struct pool *pool, struct task *task) {
+  switch (task->place) {
+    case PLACE_NONE: return false;
+    case PLACE_QUEUE: queue_remove(&pool->queue, task); return true;
+    case PLACE_DEQUE: return worker_remove_fork(task);
+    case PLACE_DEFERRED: pool->scheduled -= task->schedule != SCHEDULE_NONE; break;
+    default: break;
+  }
+  list_remove(&task->link);
+  task_set_place(task, PLACE_NONE);
+  return true;
+}
+
+static void count_withdrawn(struct pool *pool, struct task *task, enum future_status status) {
+  if (!task->counted) tally_add(&pool->tally.counters[TALLY_SUBMITTED], 1);
+  tally_add(&pool->tally.counters[status - FUTURE_DONE], 1);
+}
+
+bool pool_withdraw(struct task *task, enum future_status status, bool counts) {
+  struct pool *pool = task->future.pool;
+  pool_lock(pool);
+  bool was_listed = pool_unlink(pool, task);
+  bool was_accepted = task->accepted;
+  if (was_accepted && counts) count_withdrawn(pool, task, status);
+  if (!was_accepted) sleepers_wake_all(&pool->room_waiters); /* its submitter may be one */
+  bool needs_notice = future_publish(&task->future, status);
+  pool->settling += needs_notice;
+  pool_unlock(pool);
+  if (needs_notice) {
+    future_notify(&task->future);
+    pool_end_settling(pool);
+  }
+  if (was_listed) object_release(task);
+  return was_accepted;
+}
+
+void pool_evict(struct pool *pool, struct link *tasks, struct link *evicted) {
+  LIST_EACH (link, tasks) {
+    pool_unlink(pool, task_at(link));
+    list_append(evicted, link);
+  }
+}
+
+void pool_evict_queue(struct pool *pool, struct link *evicted) {
+  pool_evict(pool, &pool->queue.plain, evicted);
+  pool_evict(pool, &pool->queue.ranked, evicted);
+}
+
+void pool_fail_evicted(struct pool *pool, struct link *evicted, const struct failure *cause) {
+  struct abort_order order = {.reach = REACH_UNSTARTED, .status = FUTURE_FAILED, .cause = cause};
+  for (struct link *link; (link = list_pop(evicted));) {
+    task_abort(task_at(link), order);
+    object_release(task_at(link));
+  }
+  pool_end_settling(pool);
+}

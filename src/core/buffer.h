@@ -1,0 +1,46 @@
+/* Growable bytes. A failed allocation sets `failed` and drops later writes, so check once, at the
+ * end. A zeroed buffer is empty and valid. */
+#pragma once
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <string.h>
+
+struct buffer {
+  char *bytes;
+  size_t size;
+  size_t capacity;
+  bool on_heap;
+  bool failed;
+};
+
+/* A buffer that starts in the caller's array and moves to the heap when it outgrows it. */
+#define BUFFER_OVER(array) ((struct buffer){.bytes = (char *)(array), .capacity = sizeof(array)})
+
+bool buffer_grow(struct buffer *buffer, size_t extra);
+void buffer_free(struct buffer *buffer);
+void buffer_format(struct buffer *buffer, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Appends text with control characters and invalid UTF-8 escaped, so that it stays one line. */
+void buffer_add_printable(struct buffer *buffer, const char *text, size_t size);
+
+/* The contents with a terminator, or a fixed notice if memory ran out. */
+const char *buffer_text(struct buffer *buffer);
+
+/* Room for `size` more bytes, or NULL. */
+static inline void *buffer_extend(struct buffer *buffer, size_t size) {
+  if (buffer->capacity - buffer->size < size && !buffer_grow(buffer, size)) return NULL;
+  buffer->size += size;
+  return buffer->bytes + buffer->size - size;
+}
+
+static inline void buffer_add(struct buffer *buffer, const void *bytes, size_t size) {
+  void *room = size > 0 ? buffer_extend(buffer, size) : NULL;
+  if (room) memcpy(room, bytes, size);
+}
+
+static inline void buffer_add_text(struct buffer *buffer, const char *text) {
+  buffer_add(buffer, text, strlen(text));
+}

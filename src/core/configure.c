@@ -1,0 +1,56 @@
+/* Reading and changing a pool's size while it runs. */
+#include "core/pool.h"
+#include "core/worker.h"
+
+static struct pool_config copy_config(struct pool *pool, uint64_t rejections) {
+  lock_briefly(&pool->lock);
+  tally_add(&pool->tally.counters[TALLY_REJECTED], rejections);
+  struct pool_config config = pool->config;
+  object_retain(config.handler);
+  pthread_mutex_unlock(&pool->lock);
+  return config;
+}
+
+struct pool_config pool_config(struct pool *pool) {
+  return copy_config(pool, 0);
+}
+
+struct pool_config pool_count_rejection(struct pool *pool) {
+  return copy_config(pool, 1);
+}
+
+static void staff_backlog(struct pool *pool) {
+  int wanted = pool->config.eager ? pool->config.max : pool->config.core;
+  while (pool->threads < wanted && pool->queue.length > (size_t)pool->idle) {
+    if (worker_spawn(pool, NULL) != 0) break;
+  }
+}
+
+bool pool_configure(struct pool *pool, bool (*change)(struct pool_config *config, void *context),
+                    void *context) {
+  pool_lock(pool);
+  struct pool_config config = pool->config;
+  struct parcel *replaced = NULL;
+  bool applies = change(&config, context);
+  if (applies) {
+    replaced = pool->config.handler;
+    object_retain(config.handler);
+    pool->config = config;
+    staff_backlog(pool);
+    worker_wake_all(pool); /* their reasons to stay may have changed */
+  }
+  pool_unlock(pool);
+  object_release(replaced);
+  return applies;
+}
+
+int pool_prestart(struct pool *pool) {
+  int started = 0;
+  pool_lock(pool);
+  while (pool_state(pool) == POOL_RUNNING && pool->threads < pool->config.core) {
+    if (worker_spawn(pool, NULL) != 0) break;
+    started++;
+  }
+  pool_unlock(pool);
+  return started;
+}

@@ -1,0 +1,210 @@
+#include "core/future.h"
+
+#include <stdio.h>
+
+#include "core/pool.h"
+#include "core/report.h"
+
+static pthread_mutex_t graph_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+/* Edges whose source has settled, in the frame of the outermost announcement on this thread.
+ * Nested ones add to it and return, so a chain of any length settles without recursion. */
+static _Thread_local struct link *announcements;
+
+void graph_lock(void) { lock_briefly(&graph_mutex); }
+
+void graph_unlock(void) { pthread_mutex_unlock(&graph_mutex); }
+
+void future_reset_after_fork(void) { pthread_mutex_init(&graph_mutex, NULL); }
+
+void *future_new(const struct future_type *type, size_t size) {
+  struct future *future = object_new(&type->object, size);
+  if (!future) return NULL;
+  list_init(&future->sleepers);
+  list_init(&future->dependents);
+  list_init(&future->unobserved);
+  return future;
+}
+
+void future_destroy(void *object) {
+  struct future *future = object;
+  if (future_status(future) == FUTURE_FAILED) report_if_unobserved(future);
+  message_clear(&future->result);
+  object_release(future->failure);
+  object_release(future->donor);
+  object_release(future->pool);
+}
+
+static void abandon_promise(void *promise) {
+  future_abort(promise, FUTURE_CANCELLED, FAILURE_CANCELLED,
+               "the promise was dropped before anyone settled it");
+}
+
+static const struct future_type promise_type = {
+    .object = {.kind = OBJECT_FUTURE, .abandon = abandon_promise, .destroy = future_destroy}};
+
+struct future *promise_new(void) {
+  return future_new(&promise_type, sizeof(struct future));
+}
+
+bool future_is_promise(const struct future *future) { return future_type(future) == &promise_type; }
+
+bool future_advance(struct future *future, unsigned from, enum future_status next,
+                    enum future_status *was) {
+  unsigned state = atomic_load(&future->state);
+  do {
+    if (was) *was = state & FUTURE_STATUS_MASK;
+    if (!(STATUS_BIT(state & FUTURE_STATUS_MASK) & from)) return false;
+  } while (!atomic_compare_exchange_weak(&future->state, &state, (state & FUTURE_WATCHED) | next));
+  return true;
+}
+
+bool future_claim(struct future *future) {
+  return future_advance(future, STATUS_BIT(FUTURE_PENDING), FUTURE_CLAIMED, NULL);
+}
+
+void future_set_failure(struct future *future, enum future_status status, struct failure *failure) {
+  future->failure = failure;
+  if (status == FUTURE_FAILED) report_track(future);
+}
+
+enum future_status future_adopt(struct future *future, struct future *source) {
+  enum future_status status = future_status(source);
+  if (status == FUTURE_DONE) {
+    future->donor = object_retain(source->donor ? source->donor : source);
+  } else {
+    atomic_store(&source->observed, true);
+    future_set_failure(future, status, object_retain(source->failure));
+  }
+  return status;
+}
+
+/* One atomic step both releases the outcome and reads WATCHED. A watcher sets that bit and reads
+ * the status in one step too, so at least one of the two sees the other. */
+bool future_publish(struct future *future, enum future_status status) {
+  unsigned was = atomic_fetch_xor(&future->state, (unsigned)FUTURE_CLAIMED ^ status);
+  return (was & FUTURE_WATCHED) || (status == FUTURE_FAILED && future->reports_at_once);
+}
+
+static enum future_status watch(struct future *future) {
+  return atomic_fetch_or(&future->state, FUTURE_WATCHED) & FUTURE_STATUS_MASK;
+}
+
+/* Entered with the graph lock, which it releases. */
+static void announce(struct link *edges) {
+  if (announcements) {
+    list_splice(announcements, edges);
+  } else {
+    announcements = edges;
+    for (struct link *link; (link = list_pop(edges)); graph_lock()) {
+      const struct edge *edge = CONTAINER(link, struct edge, link);
+      struct future *dependent = edge->dependent;
+      struct future *source = object_retain(edge->source);
+      graph_unlock();
+      future_type(dependent)->source_settled(dependent, source, edge);
+      object_release(source);
+      object_release(dependent);
+    }
+    announcements = NULL;
+  }
+  graph_unlock();
+}
+
+void future_notify(struct future *future) {
+  if (future->reports_at_once && future_status(future) == FUTURE_FAILED) {
+    report_if_unobserved(future);
+  }
+  if (future_type(future)->settled) future_type(future)->settled(future);
+  future_detach(future);
+  struct link edges = LIST_INITIALIZER(edges);
+  graph_lock();
+  sleepers_wake_all(&future->sleepers);
+  list_splice(&edges, &future->dependents);
+  announce(&edges);
+}
+
+void future_settle(struct future *future, enum future_status status) {
+  if (future_publish(future, status)) future_notify(future);
+}
+
+void future_attach(struct future *future, struct edge *edges, size_t count) {
+  struct link settled = LIST_INITIALIZER(settled);
+  graph_lock();
+  if (watch(future) >= FUTURE_CLAIMED) count = 0;
+  future->edges = edges;
+  future->edge_count = count;
+  for (struct edge *edge = edges; edge < edges + count; edge++) {
+    struct future *source = object_retain(edge->source);
+    edge->dependent = object_retain(future);
+    list_append(watch(source) > FUTURE_CLAIMED ? &settled : &source->dependents, &edge->link);
+  }
+  announce(&settled);
+}
+
+void future_detach(struct future *future) {
+  graph_lock();
+  struct edge *edges = future->edges;
+  size_t count = future->edge_count;
+  future->edge_count = 0;
+  for (size_t i = 0; i < count; i++) {
+    if (list_is_empty(&edges[i].link)) continue;
+    list_remove(&edges[i].link);
+    object_release(future); /* never the last reference: the caller has one */
+  }
+  graph_unlock();
+  for (size_t i = 0; i < count; i++) object_release(edges[i].source);
+}
+
+struct failure *future_failure(const struct future *future, struct failure_facts facts) {
+  char origin[ORIGIN_FILE_SIZE + 16];
+  struct pool *pool = future->pool;
+  if (future->origin.line > 0) {
+    snprintf(origin, sizeof origin, "%s:%d", future->origin.file, future->origin.line);
+    facts.fields[FIELD_ORIGIN] = origin;
+  }
+  if (pool) facts.fields[FIELD_POOL] = pool->name;
+  struct failure *failure = failure_new(&facts);
+  if (!failure_is_shared(failure)) failure->pool = object_retain(pool);
+  return failure;
+}
+
+bool future_abort(struct future *future, enum future_status status, enum failure_kind kind,
+                  const char *message) {
+  if (!future_claim(future)) return false;
+  struct failure_facts facts = {.kind = kind, .fields = {message}};
+  future_set_failure(future, status, future_failure(future, facts));
+  future_settle(future, status);
+  return true;
+}
+
+bool future_enlist(struct future *future, struct sleeper *sleeper) {
+  if (watch(future) > FUTURE_CLAIMED) return false;
+  sleeper_enlist(sleeper, &future->sleepers);
+  return true;
+}
+
+static bool has_settled(void *future, int64_t elapsed) {
+  (void)elapsed;
+  return future_is_settled(future);
+}
+
+bool future_spin(struct future *future, int64_t deadline) {
+  struct pool *pool = future->pool;
+  if (pool) pool_hurry(pool);
+  return wait_spin(deadline, has_settled, future);
+}
+
+enum wait_result future_wait(struct future *future, const struct wait *wait) {
+  if (future_spin(future, wait->deadline)) return WAIT_READY;
+  enum wait_result result = WAIT_READY;
+  struct sleeper sleeper;
+  graph_lock();
+  while (result == WAIT_READY && future_enlist(future, &sleeper)) {
+    graph_unlock();
+    result = wait_sleep(wait);
+    graph_lock();
+    list_remove(&sleeper.link);
+  }
+  graph_unlock();
+  return result == WAIT_TIMEOUT && future_is_settled(future) ? WAIT_READY : result;
+}

@@ -1,0 +1,130 @@
+/* A result that arrives later, and the graph of futures that wait for one another.
+ *
+ *   PENDING <-> RUNNING -> FOLLOWING      any of them -> CLAIMED -> DONE, FAILED or CANCELLED
+ *
+ * Whoever wins the claim owns the outcome: it fills it in, publishes it, and then, with no lock
+ * held, notifies. One process-wide graph lock guards edges and sleepers. A future that nobody
+ * waits for never touches it. */
+#pragma once
+
+#include "core/failure.h"
+#include "core/wait.h"
+
+enum future_status {
+  FUTURE_PENDING,
+  FUTURE_RUNNING,
+  FUTURE_FOLLOWING, /* a stage that has run, and returned another future */
+  FUTURE_CLAIMED,
+  FUTURE_DONE,
+  FUTURE_FAILED,
+  FUTURE_CANCELLED
+};
+
+#define FUTURE_STATUS_MASK 7U
+#define FUTURE_WATCHED 8U /* it has, or had, sleepers or edges */
+#define STATUS_BIT(status) (1U << (status))
+
+#define ORIGIN_FILE_SIZE 60
+
+struct origin {
+  int line; /* 0 if unknown */
+  char file[ORIGIN_FILE_SIZE];
+};
+
+/* Owned by the dependent. It keeps its source; while linked, it keeps its dependent too. */
+struct edge {
+  struct link link;
+  struct future *source;
+  struct future *dependent;
+};
+
+struct future_type {
+  struct object_type object;
+  void (*source_settled)(struct future *future, struct future *source, const struct edge *edge);
+  void (*settled)(struct future *future); /* optional, for a future that has edges */
+  bool needs_every_source;                /* so a worker that waits for it may run them */
+};
+
+struct future {
+  struct object object;
+  atomic_uint state;
+  atomic_bool observed;
+  bool reports_at_once;
+  struct message result;
+  struct failure *failure;
+  struct future *donor;        /* where the result is, if not here */
+  _Atomic(struct pool *) pool; /* kept; NULL for promises and combinations */
+
+  /* Under the graph lock. */
+  struct link sleepers;
+  struct link dependents;
+  struct link unobserved;
+  struct edge *edges;
+  size_t edge_count;
+  struct future *awaited; /* what its task is blocked on */
+  uint64_t last_visit;
+
+  struct origin origin;
+};
+
+void graph_lock(void);
+void graph_unlock(void);
+
+/* A zeroed, pending future of `size` bytes, or NULL. */
+void *future_new(const struct future_type *type, size_t size);
+struct future *promise_new(void);
+bool future_is_promise(const struct future *future);
+
+/* Every future type's destructor ends with this. */
+void future_destroy(void *object);
+
+/* Acquire: whoever sees a final status sees the outcome. */
+static inline enum future_status future_status(const struct future *future) {
+  return atomic_load_explicit(&future->state, memory_order_acquire) & FUTURE_STATUS_MASK;
+}
+
+static inline bool future_is_settled(const struct future *future) {
+  return future_status(future) > FUTURE_CLAIMED;
+}
+
+static inline const struct future_type *future_type(const struct future *future) {
+  return (const struct future_type *)future->object.type;
+}
+
+static inline const struct message *future_result(const struct future *future) {
+  return future->donor ? &future->donor->result : &future->result;
+}
+
+/* Moves to `next` if the status is among the STATUS_BITs. `was` may be NULL. */
+bool future_advance(struct future *future, unsigned from, enum future_status next,
+                    enum future_status *was);
+bool future_claim(struct future *future);
+
+/* For the claimant. The first takes the failure; the second returns the status to publish. */
+void future_set_failure(struct future *future, enum future_status status, struct failure *failure);
+enum future_status future_adopt(struct future *future, struct future *source);
+
+/* Safe under any lock. Returns whether future_notify must follow. */
+bool future_publish(struct future *future, enum future_status status);
+void future_notify(struct future *future);
+void future_settle(struct future *future, enum future_status status);
+
+/* A failure with the future's pool and origin filled in. */
+struct failure *future_failure(const struct future *future, struct failure_facts facts);
+
+/* Claims and settles a future that is not a task. */
+bool future_abort(struct future *future, enum future_status status, enum failure_kind kind,
+                  const char *message);
+
+/* Makes `future` depend on each edge's source. Those already settled are announced at once. */
+void future_attach(struct future *future, struct edge *edges, size_t count);
+void future_detach(struct future *future);
+
+/* Under the graph lock. Returns false, and does not enlist, if the future has settled. */
+bool future_enlist(struct future *future, struct sleeper *sleeper);
+
+/* The short wait that comes before a sleep. Returns whether the future has settled. */
+bool future_spin(struct future *future, int64_t deadline);
+enum wait_result future_wait(struct future *future, const struct wait *wait);
+
+void future_reset_after_fork(void);

@@ -1,0 +1,87 @@
+#include "core/gather.h"
+
+#include <stdio.h>
+
+static void settle_as(struct gather *gather, struct future *source) {
+  if (!future_claim(&gather->future)) return;
+  future_settle(&gather->future, future_adopt(&gather->future, source));
+}
+
+static void fail(struct gather *gather, struct failure *failure) {
+  future_set_failure(&gather->future, FUTURE_FAILED, failure);
+  future_settle(&gather->future, FUTURE_FAILED);
+}
+
+/* The claim keeps the edges, and so their sources, until the list holds them. */
+static void settle_with_list(struct gather *gather) {
+  if (!future_claim(&gather->future)) return;
+  if (gather->codec->list_first_results(&gather->future.result, gather->edges, gather->count)) {
+    future_settle(&gather->future, FUTURE_DONE);
+  } else {
+    fail(gather, failure_out_of_memory());
+  }
+}
+
+static void add_to_all(struct gather *gather, struct future *source, int64_t index) {
+  if (future_status(source) != FUTURE_DONE) {
+    settle_as(gather, source);
+    return;
+  }
+  struct failure *failure = gather->codec->soft_failure(source, index);
+  if (!failure) {
+    if (atomic_fetch_sub(&gather->remaining, 1) == 1) settle_with_list(gather);
+  } else if (future_claim(&gather->future)) {
+    fail(gather, failure);
+  } else {
+    object_release(failure);
+  }
+}
+
+static void source_settled(struct future *future, struct future *source, const struct edge *edge) {
+  struct gather *gather = (struct gather *)future;
+  if (gather->kind == GATHER_ALL) {
+    add_to_all(gather, source, edge - gather->edges + 1);
+  } else if (gather->kind == GATHER_RACE || future_status(source) == FUTURE_DONE ||
+             atomic_fetch_sub(&gather->remaining, 1) == 1) {
+    settle_as(gather, source);
+  }
+}
+
+static void settled(struct future *future) {
+  struct gather *gather = (struct gather *)future;
+  if (gather->time_limit != NEVER) timer_disarm(&gather->timer);
+}
+
+struct gather *gather_new(enum gather_kind kind, size_t count, const struct gather_codec *codec) {
+  static const struct future_type types[] = {
+      {{.kind = OBJECT_FUTURE, .destroy = future_destroy}, source_settled, settled, false},
+      {{.kind = OBJECT_FUTURE, .destroy = future_destroy}, source_settled, settled, true}};
+  size_t size = sizeof(struct gather) + count * sizeof(struct edge);
+  struct gather *gather = future_new(&types[kind == GATHER_ALL], size);
+  if (!gather) return NULL;
+  gather->kind = kind;
+  gather->codec = codec;
+  gather->count = count;
+  gather->remaining = count;
+  gather->time_limit = NEVER;
+  return gather;
+}
+
+static void time_out(void *owner) {
+  struct gather *gather = owner;
+  char message[64];
+  snprintf(message, sizeof message, "not settled within %g s", (double)gather->time_limit / SECOND);
+  future_abort(&gather->future, FUTURE_FAILED, FAILURE_TIMEOUT, message);
+}
+
+void gather_start(struct gather *gather) {
+  /* A failure that comes after a deadline reaches nobody, so that source stays unobserved. */
+  for (size_t i = 0; i < gather->count && gather->time_limit == NEVER; i++) {
+    atomic_store(&gather->edges[i].source->observed, true);
+  }
+  if (gather->count == 0) settle_with_list(gather);
+  future_attach(&gather->future, gather->edges, gather->count);
+  if (gather->time_limit == NEVER) return;
+  timer_arm(&gather->timer, gather, time_after(platform_now(), gather->time_limit), time_out, true);
+  if (future_status(&gather->future) != FUTURE_PENDING) timer_disarm(&gather->timer);
+}

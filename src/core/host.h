@@ -1,0 +1,35 @@
+/* A Lua state that the program made, as the owner of pools; and the process's list of pools. */
+#pragma once
+
+#include "core/pool.h"
+
+struct host {
+  struct object object;
+  atomic_int threads;
+  _Atomic int64_t interrupted_at; /* of a Ctrl-C that the program has not got over, or 0 */
+  bool closed;                    /* under the registry's lock */
+};
+
+struct host *host_open(void);
+
+/* Finishes or stops the host's pools, waits for their threads, and releases the host. */
+void host_close(struct host *host);
+
+/* How often this process has been forked from the one that loaded the library. Objects of an
+ * earlier generation have no threads behind them, and their locks may be held for good. */
+unsigned process_generation(void);
+
+/* Names the pool and lists it. `name` may be NULL. Returns, with a reference, the pool to use:
+ * this one, the common pool that another thread made first, or NULL if the host has closed. */
+struct pool *host_add_pool(struct pool *pool, const char *name);
+void host_forget_pool(struct pool *pool);
+
+/* The host's running common pool, with a reference, or NULL. */
+struct pool *host_common_pool(const struct host *host);
+
+/* Walks the process's pools, oldest first, with no lock held between calls. It takes over the
+ * reference to `previous` (NULL to begin) and returns one to the next pool. */
+struct pool *host_next_pool(struct pool *previous);
+
+/* For host_close. Returns whether no other host is open. */
+bool host_mark_closed(struct host *host);

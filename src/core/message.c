@@ -1,0 +1,76 @@
+#include "core/message.h"
+
+#include "core/memory.h"
+
+#define LARGE_MESSAGE 512
+
+atomic_size_t unseen_bytes;
+
+bool message_is_heavy(const struct message *message) {
+  return message->has_handles || message->size >= LARGE_MESSAGE;
+}
+
+struct object *message_object(const struct message *message, size_t index) {
+  void *object;
+  size_t offset = message->size - (message->object_count - index) * sizeof object;
+  memcpy(&object, message_bytes(message) + offset, sizeof object);
+  return object;
+}
+
+static bool take_bytes(struct message *message, struct buffer *buffer) {
+  if (buffer->size <= MESSAGE_INLINE_SIZE) {
+    if (buffer->size > 0) memcpy(message->inline_bytes, buffer->bytes, buffer->size);
+  } else if (buffer->on_heap) {
+    message->heap_bytes = buffer->bytes;
+    buffer->on_heap = false;
+  } else {
+    message->heap_bytes = memory_allocate(buffer->size);
+    if (!message->heap_bytes) return false;
+    memcpy(message->heap_bytes, buffer->bytes, buffer->size);
+  }
+  message->size = buffer->size;
+  return true;
+}
+
+bool message_seal(struct message *message, struct buffer *buffer, size_t object_count) {
+  if (buffer->failed || !take_bytes(message, buffer)) return false;
+  message->object_count = (uint32_t)object_count;
+  message->has_handles = false;
+  for (size_t i = 0; i < object_count; i++) {
+    struct object *object = object_hold(message_object(message, i));
+    if (object->type->kind != OBJECT_INTERNAL) message->has_handles = true;
+  }
+  if (message->size >= LARGE_MESSAGE) atomic_fetch_add(&unseen_bytes, message->size);
+  return true;
+}
+
+bool message_copy(struct message *copy, const struct message *message) {
+  struct buffer view = {.bytes = (char *)message_bytes(message), .size = message->size};
+  *copy = (struct message){.value_count = message->value_count, .note_count = message->note_count};
+  return message_seal(copy, &view, message->object_count);
+}
+
+void message_clear(struct message *message) {
+  for (size_t i = 0; i < message->object_count; i++) object_drop(message_object(message, i));
+  if (message->size >= LARGE_MESSAGE) atomic_fetch_sub(&unseen_bytes, message->size);
+  if (message->size > MESSAGE_INLINE_SIZE) memory_free(message->heap_bytes);
+  message->size = 0;
+  message->value_count = 0;
+  message->object_count = 0;
+  message->note_count = 0;
+  message->has_handles = false;
+}
+
+static void destroy_parcel(void *object) { message_clear(&((struct parcel *)object)->message); }
+
+struct parcel *parcel_new(struct message *message) {
+  static const struct object_type type = {.kind = OBJECT_SHARE, .destroy = destroy_parcel};
+  struct parcel *parcel = object_new(&type, sizeof *parcel);
+  if (!parcel) {
+    message_clear(message);
+    return NULL;
+  }
+  parcel->message = *message;
+  *message = (struct message){0};
+  return parcel;
+}

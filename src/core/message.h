@@ -1,0 +1,49 @@
+/* Encoded values, opaque to the core. A message has one owner and moves by assignment. Its bytes
+ * end with pointers to the objects that it mentions, each of which it holds. Zeroed means empty. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/buffer.h"
+#include "core/object.h"
+
+#define MESSAGE_INLINE_SIZE 40
+
+struct message {
+  size_t size;
+  uint32_t value_count;
+  uint32_t object_count;
+  uint32_t note_count; /* see transfer/format.h */
+  bool has_handles;
+  union {
+    char inline_bytes[MESSAGE_INLINE_SIZE];
+    char *heap_bytes;
+  };
+};
+
+/* A message with shared ownership. It never changes once others can see it. */
+struct parcel {
+  struct object object;
+  struct message message;
+};
+
+/* Takes the buffer's bytes, which end with `object_count` pointers, and holds those objects. */
+bool message_seal(struct message *message, struct buffer *buffer, size_t object_count);
+bool message_copy(struct message *copy, const struct message *message);
+void message_clear(struct message *message);
+struct object *message_object(const struct message *message, size_t index);
+
+/* Whether keeping the message keeps anything that a program could notice. */
+bool message_is_heavy(const struct message *message);
+
+/* Bytes in the process's large messages and arrays, which no Lua collector can see. */
+extern atomic_size_t unseen_bytes;
+
+/* Takes the message, also when it fails. */
+struct parcel *parcel_new(struct message *message);
+
+static inline const char *message_bytes(const struct message *message) {
+  return message->size <= MESSAGE_INLINE_SIZE ? message->inline_bytes : message->heap_bytes;
+}

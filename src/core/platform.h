@@ -1,0 +1,55 @@
+/* Every call that only Linux has. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* Times are nanoseconds on the monotonic clock. */
+#define NEVER INT64_MAX
+#define MICROSECOND ((int64_t)1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+
+#define PLATFORM_MAX_CPUS 1024
+
+struct cpu_list {
+  uint64_t bits[PLATFORM_MAX_CPUS / 64];
+};
+
+int64_t platform_now(void);
+
+static inline int64_t time_after(int64_t time, int64_t delay) {
+  return delay > NEVER - time ? NEVER : time + delay;
+}
+
+/* The CPUs that this process may use, by affinity and by cgroup quota. */
+int platform_cpu_count(void);
+
+/* Sleeps while `*word == expected`. Returns early for a wake, a signal, or no reason. */
+void platform_sleep(atomic_uint *word, unsigned expected, int64_t deadline);
+void platform_wake(atomic_uint *word);
+
+/* Tells the processor that this is a spin loop. */
+void platform_relax(void);
+
+/* These act on the calling thread. The last two return an errno value. */
+void platform_name_thread(const char *name);
+int platform_set_nice(int nice);
+int platform_set_cpus(const struct cpu_list *cpus);
+
+/* A descriptor that is readable while raised. Returns -1 and sets errno on failure. */
+int platform_flag_open(void);
+void platform_flag_raise(int descriptor);
+void platform_flag_lower(int descriptor);
+
+/* A pipe that no other thread's child inherits. Returns -1 and sets errno on failure. */
+int platform_pipe(int ends[2]);
+
+/* Returns false if the descriptor is no terminal. */
+bool platform_terminal_size(int descriptor, int *columns, int *rows);
+
+/* Kills a child process with all its descendants. */
+void platform_kill_tree(pid_t child);

@@ -1,0 +1,152 @@
+/* One run of a task, with its deadlines. */
+#include <sched.h>
+#include <stdio.h>
+
+#include "core/pool.h"
+#include "core/report.h"
+#include "core/schedule.h"
+#include "core/stage.h"
+#include "core/task.h"
+#include "core/worker.h"
+
+static void abort_late(struct task *task, unsigned reach, enum failure_kind kind,
+                       const char *problem, int64_t limit) {
+  char message[96];
+  snprintf(message, sizeof message, "%s %g s", problem, (double)limit / SECOND);
+  task_abort(task, (struct abort_order){
+                       .reach = reach, .status = FUTURE_FAILED, .kind = kind, .message = message});
+}
+
+static void abort_expired(struct task *task, unsigned reach) {
+  abort_late(task, reach, FAILURE_EXPIRED, "not started within", task->options->expires);
+}
+
+static void expire(void *owner) {
+  struct task *task = owner;
+  /* A series may be waiting for a later run by now. */
+  if (platform_now() >= time_after(task->due_at, task->options->expires)) {
+    abort_expired(task, REACH_UNSTARTED);
+  }
+}
+
+static void enforce_time_limit(void *owner) {
+  struct task *task = owner;
+  int64_t limit = task->options->time_limit;
+  if (platform_now() >= time_after(task->started_at, limit)) {
+    abort_late(task, REACH_STARTED, FAILURE_TIME_LIMIT, "ran past its time limit of", limit);
+  }
+}
+
+static void arm_deadline(struct task *task, int64_t from, int64_t limit, timer_action *action) {
+  if (limit != NEVER) timer_arm(&task->timer, task, time_after(from, limit), action, true);
+}
+
+void task_begin_waiting(struct task *task) {
+  task->queued_at = platform_now();
+  if (task->options) arm_deadline(task, task->queued_at, task->options->expires, expire);
+}
+
+bool task_start(struct task *task, struct worker *worker, int64_t now) {
+  task->waiter = waiter_current();
+  task->worker = worker;
+  /* A worker reuses the time at which its last task ended, which can precede this submit. */
+  atomic_store_explicit(&task->started_at, now > task->queued_at ? now : task->queued_at,
+                        memory_order_relaxed);
+  return future_advance(&task->future, STATUS_BIT(FUTURE_PENDING), FUTURE_RUNNING, NULL);
+}
+
+/* Returns false if the task has expired, though its timer has yet to say so. */
+static bool switch_deadlines(struct task *task) {
+  if (!task->uses_timer || !task->options) return true;
+  if (task->started_at - task->queued_at > task->options->expires) {
+    abort_expired(task, REACH_STARTED);
+    return false;
+  }
+  arm_deadline(task, task->started_at, task->options->time_limit, enforce_time_limit);
+  return true;
+}
+
+/* Someone else has settled the task. Passing through the graph lock waits until they have finished
+ * signalling this thread, and the system call takes that signal before any other task can. */
+static void step_aside(struct task *task, struct outcome *outcome) {
+  graph_lock();
+  graph_unlock();
+  sched_yield();
+  if (outcome->failure && task_is_series(task) && outcome->failure->facts.kind == FAILURE_ERROR) {
+    report_failure(task->future.pool, outcome->failure);
+  }
+  message_clear(&outcome->result);
+  object_release(outcome->failure);
+  object_release(outcome->followed);
+}
+
+static enum future_status judge(const struct task *task, const struct outcome *outcome) {
+  if (!outcome->failure) return FUTURE_DONE;
+  /* shutdown_now may reach what a task waits for before it reaches the task. */
+  bool stopped = outcome->failure->facts.kind == FAILURE_CANCELLED &&
+                 pool_state(task->future.pool) >= POOL_STOP;
+  return stopped ? FUTURE_CANCELLED : FUTURE_FAILED;
+}
+
+static void conclude(struct ending *ending, struct outcome *outcome) {
+  struct task *task = ending->task;
+  enum future_status status = judge(task, outcome);
+  if (task_is_series(task) && status == FUTURE_DONE && schedule_next_run(task, ending->time)) {
+    message_clear(&outcome->result);
+  } else if (future_advance(&task->future, REACH_STARTED, FUTURE_CLAIMED, NULL)) {
+    if (task->counted) tally_add(&task->worker->tally.counters[status - FUTURE_DONE], 1);
+    task->counted = false;
+    task->accepted = false;
+    task->future.result = outcome->result;
+    if (outcome->failure) future_set_failure(&task->future, status, outcome->failure);
+    task_release_inputs(task);
+    ending->followed = outcome->followed;
+    ending->status = outcome->followed ? FUTURE_FOLLOWING : status;
+  } else {
+    task_release_inputs(task);
+    step_aside(task, outcome);
+  }
+}
+
+static void record_times(const struct task *task, int64_t end) {
+  struct worker *worker = task->worker;
+  if (!worker || worker->pool != task->future.pool) return;
+  histogram_record(&worker->tally.wait, task->started_at - task->queued_at);
+  histogram_record(&worker->tally.run, end - task->started_at);
+  worker->tasks_run++;
+}
+
+struct ending task_perform(struct task *task, const struct pool_driver *driver, void *where) {
+  struct outcome outcome = {0};
+  if (switch_deadlines(task)) driver->run(task, where, &outcome);
+  if (task->uses_timer) timer_disarm(&task->timer);
+  struct ending ending = {.task = task, .time = platform_now(), .status = FUTURE_CLAIMED};
+  record_times(task, ending.time);
+  conclude(&ending, &outcome);
+  return ending;
+}
+
+void task_publish(struct ending *ending) {
+  if (ending->status == FUTURE_CLAIMED) return;
+  ending->needs_notice = future_publish(&ending->task->future, ending->status);
+}
+
+void task_finish(const struct ending *ending) {
+  struct task *task = ending->task;
+  if (ending->followed) {
+    stage_follow(task, ending->followed);
+  } else if (ending->needs_notice) {
+    future_notify(&task->future);
+  }
+  if (ending->status > FUTURE_CLAIMED && task_is_series(task)) schedule_end_series(task);
+}
+
+void task_run_nested(struct task *task, const struct pool_driver *driver, void *where) {
+  struct worker *worker = task->worker;
+  struct nested_run run = {.task = task};
+  if (worker) worker_enter_nested(worker, &run);
+  struct ending ending = task_perform(task, driver, where);
+  if (worker) worker_leave_nested(worker, &run);
+  task_publish(&ending);
+  task_finish(&ending);
+}

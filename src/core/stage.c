@@ -1,0 +1,53 @@
+#include "core/stage.h"
+
+enum admission stage_attach(struct task *task, struct future *source,
+                            const struct worker *submitter) {
+  task->queued_at = platform_now();
+  enum admission admission = pool_defer(task->future.pool, task, submitter);
+  if (admission != ADMITTED) return admission;
+  task->edge.source = source;
+  future_attach(&task->future, &task->edge, 1);
+  return ADMITTED;
+}
+
+void stage_follow(struct task *task, struct future *followed) {
+  if (followed == &task->future) {
+    task_abort(task, (struct abort_order){.reach = REACH_ANY,
+                                          .status = FUTURE_FAILED,
+                                          .message = "a stage returned its own future"});
+  } else {
+    task->edge.source = followed;
+    future_attach(&task->future, &task->edge, 1);
+    if (!future_is_settled(followed)) pool_alert_helpers(followed->pool);
+  }
+  object_release(followed);
+}
+
+static bool runs_after(const struct task *task, enum future_status status) {
+  return task->stage == STAGE_FINALLY || (task->stage == STAGE_THEN) == (status == FUTURE_DONE);
+}
+
+/* A `finally` that went well ends as its input did. */
+static void end_following(struct task *task, struct future *followed) {
+  if (!future_advance(&task->future, STATUS_BIT(FUTURE_FOLLOWING), FUTURE_CLAIMED, NULL)) return;
+  struct future *input = task->input;
+  bool passes_input = input && future_status(followed) == FUTURE_DONE;
+  enum future_status status = future_adopt(&task->future, passes_input ? input : followed);
+  task->input = NULL;
+  future_settle(&task->future, status);
+  object_release(input);
+}
+
+void stage_source_settled(struct future *future, struct future *source, const struct edge *edge) {
+  (void)edge;
+  struct task *task = task_of(future);
+  if (future_status(future) != FUTURE_PENDING) {
+    end_following(task, source);
+  } else if (runs_after(task, future_status(source))) {
+    future_detach(future);
+    pool_release_deferred(task, source);
+  } else if (future_claim(future)) {
+    pool_withdraw(task, future_adopt(future, source), false);
+    task_release_inputs(task);
+  }
+}

@@ -1,0 +1,50 @@
+/* Counters and histograms in constant memory.
+ *
+ * Each tally has one writer at a time: its worker, or whoever holds its pool's lock. Updates are
+ * therefore plain loads and stores, atomic only so that another thread may read along. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+/* Sixteen buckets for each power of two put a bucket's middle within 3.2% of its values. */
+#define HISTOGRAM_PRECISION 4
+#define HISTOGRAM_MAGNITUDES 45
+#define HISTOGRAM_BUCKETS (HISTOGRAM_MAGNITUDES << HISTOGRAM_PRECISION)
+
+typedef _Atomic uint64_t tally_count;
+
+struct histogram {
+  tally_count total;
+  tally_count largest;
+  tally_count buckets[HISTOGRAM_BUCKETS];
+};
+
+enum tally_counter {
+  TALLY_DONE,
+  TALLY_FAILED,
+  TALLY_CANCELLED,
+  TALLY_SUBMITTED, /* after the endings, so that a reader never sees more ended than submitted */
+  TALLY_REJECTED,
+  TALLY_STEALS,
+  TALLY_COUNTERS
+};
+
+struct tally {
+  tally_count counters[TALLY_COUNTERS];
+  struct histogram wait;
+  struct histogram run;
+};
+
+static inline uint64_t tally_read(const tally_count *count) {
+  return atomic_load_explicit(count, memory_order_acquire);
+}
+
+static inline void tally_add(tally_count *count, uint64_t amount) {
+  atomic_store_explicit(count, tally_read(count) + amount, memory_order_release);
+}
+
+void histogram_record(struct histogram *histogram, int64_t nanoseconds);
+uint64_t histogram_count(const struct histogram *histogram);
+uint64_t histogram_percentile(const struct histogram *histogram, unsigned percent);
+void tally_merge(struct tally *sum, const struct tally *part);

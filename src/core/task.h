@@ -1,0 +1,151 @@
+/* A future with work behind it. Plain tasks, stages, timers and forks are all this one type.
+ *
+ * Whoever moves it from PENDING to RUNNING runs it. Whoever claims it first, that runner or someone
+ * who stops it, counts it and settles it. A list that a task is in keeps a reference to it. */
+#pragma once
+
+#include "core/future.h"
+#include "core/stats.h"
+#include "core/timer.h"
+
+struct worker;
+struct pool_driver;
+
+/* The head of an object that can name a task. */
+struct label {
+  struct object object;
+  const char *text;
+};
+
+struct task_options {
+  struct object object;
+  int64_t priority;
+  int64_t expires; /* both NEVER when not set */
+  int64_t time_limit;
+  const char *name; /* NULL, or `text` */
+  char text[];
+};
+
+enum task_place { PLACE_NONE, PLACE_QUEUE, PLACE_MAIL, PLACE_DEQUE, PLACE_DEFERRED };
+enum task_stage { STAGE_NONE, STAGE_THEN, STAGE_CATCH, STAGE_FINALLY };
+enum task_schedule { SCHEDULE_NONE, SCHEDULE_ONCE, SCHEDULE_FIXED_RATE, SCHEDULE_FIXED_DELAY };
+
+struct task {
+  struct future future;
+
+  /* Set before the task is offered. */
+  struct message payload;
+  struct label *label;
+  struct task_options *options; /* optional, like the next two */
+  void *search_path;            /* objects that only the driver reads */
+  void *context;
+  uint64_t sender; /* tells the driver who encoded the payload */
+  int64_t queued_at;
+  uint8_t stage;
+  uint8_t schedule;
+  bool takes_slot;
+  bool pinned;     /* only the worker that it is mailed to may run it */
+  bool unattended; /* nobody has its future */
+  bool uses_timer;
+
+  /* Under its pool's lock; a fork's, under its deque's lock. */
+  bool accepted;
+  bool counted; /* it is in `submitted`, and not yet in an ending */
+  _Atomic uint8_t place;
+  struct link link;
+  uint64_t order;
+  struct worker *deque_owner;
+
+  /* Written by the runner before it starts the task. */
+  atomic_bool stop; /* raised by whoever stops it, lowered by the runner when it reacts */
+  struct waiter *waiter;
+  struct worker *worker; /* NULL on any other thread */
+  _Atomic int64_t started_at;
+
+  struct heap_node rank;
+  struct timer timer;
+  _Atomic int64_t due_at;
+  int64_t period;
+  struct edge edge;
+  struct future *input; /* the source of a stage that is ready */
+  struct hop *hops;     /* the pools that forwarded it */
+};
+
+struct outcome {
+  struct message result;
+  struct failure *failure;
+  struct future *followed; /* kept; the task settles as this one does */
+};
+
+/* A label that is nothing but its text, or NULL. */
+struct label *label_new(const char *text);
+
+/* What task_abort may stop. */
+#define REACH_UNSTARTED STATUS_BIT(FUTURE_PENDING)
+#define REACH_STARTED STATUS_BIT(FUTURE_RUNNING)
+#define REACH_ANY (REACH_UNSTARTED | REACH_STARTED | STATUS_BIT(FUTURE_FOLLOWING))
+
+struct task *task_new(struct pool *pool);
+
+/* NULL if the future is not a task. */
+struct task *task_of(struct future *future);
+const char *task_name(const struct task *task);
+
+static inline int64_t task_priority(const struct task *task) {
+  return task->options ? task->options->priority : 0;
+}
+
+static inline bool task_is_series(const struct task *task) {
+  return task->schedule > SCHEDULE_ONCE;
+}
+
+/* Stamps the start of its wait, and of its time to expire. */
+void task_begin_waiting(struct task *task);
+
+/* Moves a task that no pool has accepted. Returns false without memory. */
+bool task_redirect(struct task *task, struct pool *pool);
+bool task_was_forwarded_by(const struct task *task, const struct pool *pool);
+
+/* A pending task that takes over the work of one that will never run. */
+void task_inherit(struct task *heir, struct task *task);
+void task_copy_settings(struct task *heir, const struct task *task); /* all but the payload */
+
+/* Frees what only a run needs. For the runner, or for whoever claimed an unstarted task. */
+void task_release_inputs(struct task *task);
+
+/* A failure with the task's name, pool and origin, and a copy of `encoded`, which may be NULL. */
+struct failure *task_failure(const struct task *task, struct failure_facts facts,
+                             const struct message *encoded);
+
+/* A run has these steps: start, perform, conclude, publish unless it has gone elsewhere, finish. */
+struct ending {
+  struct task *task;
+  int64_t time;
+  struct future *followed;
+  enum future_status status; /* to publish; FUTURE_CLAIMED for none */
+  bool needs_notice;
+};
+
+bool task_start(struct task *task, struct worker *worker, int64_t now);
+struct ending task_perform(struct task *task, const struct pool_driver *driver, void *where);
+void task_publish(struct ending *ending);
+void task_finish(const struct ending *ending);
+
+/* All those steps, for a started task that the calling thread runs inside something else. */
+void task_run_nested(struct task *task, const struct pool_driver *driver, void *where);
+
+struct abort_order {
+  unsigned reach;
+  enum future_status status;
+  enum failure_kind kind;
+  const char *message;
+  const struct failure *cause; /* stands in for the kind and the message */
+  struct task *heir;           /* optional: gets the work of an unstarted task */
+  bool lets_run_end;           /* a run in progress goes on undisturbed */
+};
+
+/* Settles the task from outside, and stops it if it is running. Call it with no lock held. */
+bool task_abort(struct task *task, struct abort_order order);
+
+/* The `cancel` and `interrupt` of any future. */
+bool future_cancel(struct future *future, bool interrupts);

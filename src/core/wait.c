@@ -1,0 +1,111 @@
+#include "core/wait.h"
+
+#include <sched.h>
+
+enum { AWAKE, WOKEN, SLEEPING, PARKED };
+
+#define SPIN_TIME (50 * MICROSECOND)
+#define SPIN_TIME_BEFORE_YIELD (12 * MICROSECOND)
+#define POLLS_PER_CLOCK_READ 8
+#define LOCK_ATTEMPTS 100
+
+/* A signal ends a sleep at once; this bounds the delay when it comes just before one. */
+#define POLL_INTERVAL (100 * MILLISECOND)
+
+static _Thread_local struct waiter own_waiter;
+static _Thread_local struct waiter *adopted_waiter;
+static atomic_bool spinning_pays;
+
+struct waiter *waiter_current(void) {
+  return adopted_waiter ? adopted_waiter : &own_waiter;
+}
+
+void waiter_adopt(struct waiter *waiter) { adopted_waiter = waiter; }
+
+/* The exchange publishes the waker's writes, and tells whether a system call is needed. */
+void waiter_wake(struct waiter *waiter) {
+  if (atomic_exchange(&waiter->state, WOKEN) >= SLEEPING) platform_wake(&waiter->state);
+}
+
+bool waiter_is_parked(struct waiter *waiter) { return atomic_load(&waiter->state) == PARKED; }
+
+static bool is_interrupted(struct waiter *waiter, const struct wait *wait) {
+  if (!wait->is_interrupted) return false;
+  return wait->is_interrupted(wait->context) || atomic_exchange(&waiter->must_give_up, false);
+}
+
+static enum wait_result sleep_until_woken(struct waiter *waiter, const struct wait *wait,
+                                          unsigned state) {
+  for (;;) {
+    if (is_interrupted(waiter, wait)) return WAIT_INTERRUPTED;
+    int64_t now = platform_now();
+    if (now >= wait->deadline) return WAIT_TIMEOUT;
+    if (atomic_load(&waiter->state) == WOKEN) return WAIT_READY;
+    bool sliced = wait->polls && wait->deadline - now > POLL_INTERVAL;
+    platform_sleep(&waiter->state, state, sliced ? now + POLL_INTERVAL : wait->deadline);
+  }
+}
+
+enum wait_result wait_sleep(const struct wait *wait) {
+  struct waiter *waiter = waiter_current();
+  unsigned state = wait->deadline == NEVER ? PARKED : SLEEPING;
+  unsigned expected = AWAKE;
+  atomic_fetch_add(&waiter->sleeps, 1);
+  /* This fails when a wake came first, which the loop then finds. */
+  atomic_compare_exchange_strong(&waiter->state, &expected, state);
+  enum wait_result result = sleep_until_woken(waiter, wait, state);
+  atomic_exchange(&waiter->state, AWAKE);
+  return result;
+}
+
+void wait_set_cpu_count(int cpus) { atomic_store(&spinning_pays, cpus > 1); }
+
+bool wait_may_spin(void) { return atomic_load_explicit(&spinning_pays, memory_order_relaxed); }
+
+bool wait_spin(int64_t deadline, bool (*is_ready)(void *context, int64_t elapsed), void *context) {
+  if (!wait_may_spin()) return false;
+  int64_t start = platform_now();
+  for (int64_t now = start; now < deadline && now - start < SPIN_TIME; now = platform_now()) {
+    for (int i = 0; i < POLLS_PER_CLOCK_READ; i++) {
+      if (is_ready(context, now - start)) return true;
+      platform_relax();
+    }
+    /* By now the other thread may be waiting for this very CPU. */
+    if (now - start > SPIN_TIME_BEFORE_YIELD) sched_yield();
+  }
+  return false;
+}
+
+static bool is_woken(void *waiter, int64_t elapsed) {
+  (void)elapsed;
+  return atomic_load(&((struct waiter *)waiter)->state) == WOKEN;
+}
+
+enum wait_result wait_spin_then_sleep(const struct wait *wait) {
+  wait_spin(wait->deadline, is_woken, waiter_current());
+  return wait_sleep(wait);
+}
+
+void sleeper_enlist(struct sleeper *sleeper, struct link *list) {
+  sleeper->waiter = waiter_current();
+  list_append(list, &sleeper->link);
+}
+
+void sleepers_wake_one(struct link *list) {
+  struct link *first = list_pop(list);
+  if (first) waiter_wake(CONTAINER(first, struct sleeper, link)->waiter);
+}
+
+void sleepers_wake_all(struct link *list) {
+  while (!list_is_empty(list)) sleepers_wake_one(list);
+}
+
+void lock_briefly(pthread_mutex_t *mutex) {
+  for (int i = 0; i < LOCK_ATTEMPTS; i++) {
+    if (pthread_mutex_trylock(mutex) == 0) return;
+    if (!wait_may_spin()) break;
+    platform_relax();
+    platform_relax();
+  }
+  pthread_mutex_lock(mutex);
+}

@@ -1,0 +1,61 @@
+/* The one way to block. Only this file knows about deadlines, spinning and interruption.
+ *
+ * A thread enlists a sleeper under the lock of whatever it waits for, unlocks, calls wait_sleep,
+ * then locks and looks again. A wake that comes before the sleep is kept, and wakes can be stale.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "core/list.h"
+#include "core/platform.h"
+
+/* One per thread. Wake it only under a lock that keeps its thread from leaving. */
+struct waiter {
+  atomic_uint state;
+  atomic_uint sleeps;
+  atomic_bool must_give_up; /* ends its next interruptible wait, whatever that is for */
+};
+
+struct sleeper {
+  struct link link;
+  struct waiter *waiter;
+};
+
+struct wait {
+  int64_t deadline;
+  bool (*is_interrupted)(void *context); /* optional */
+  void *context;
+  bool polls; /* nobody wakes this thread when it is interrupted, so it looks now and then */
+};
+
+enum wait_result { WAIT_READY, WAIT_TIMEOUT, WAIT_INTERRUPTED };
+
+struct waiter *waiter_current(void);
+
+/* Makes `waiter` the calling thread's, so that others can find it; NULL undoes that. */
+void waiter_adopt(struct waiter *waiter);
+void waiter_wake(struct waiter *waiter);
+
+/* Whether the thread sleeps with no deadline. `sleeps` tells one such sleep from the next. */
+bool waiter_is_parked(struct waiter *waiter);
+
+enum wait_result wait_sleep(const struct wait *wait);
+
+/* Spinning is pointless when the thread that it waits for has no other CPU to run on. */
+void wait_set_cpu_count(int cpus);
+bool wait_may_spin(void);
+
+/* Polls for a few microseconds, which is cheaper than a sleep and a wake. */
+bool wait_spin(int64_t deadline, bool (*is_ready)(void *context, int64_t elapsed), void *context);
+
+/* wait_sleep, after a spin on the thread's own wake. */
+enum wait_result wait_spin_then_sleep(const struct wait *wait);
+
+void sleeper_enlist(struct sleeper *sleeper, struct link *list);
+void sleepers_wake_one(struct link *list);
+void sleepers_wake_all(struct link *list);
+
+/* Locks a mutex whose holders are brief. */
+void lock_briefly(pthread_mutex_t *mutex);

@@ -1,0 +1,247 @@
+/* The worker's loop: take a task, run it, and rest when there is none. */
+#include "core/worker.h"
+
+/* A pool is brisk after this many tasks in a row that each took less than a wake does. */
+#define BRISK_TASK (4 * MICROSECOND)
+#define BRISK_STREAK 16
+#define LOOKOUT_SLEEP (500 * MICROSECOND)
+
+/* Every look at the inbox takes its cache line from the submitter, so the spinner lets a run of
+ * tasks gather first, unless someone is waiting. */
+#define GATHER_TIME (10 * MICROSECOND)
+
+/* An idle worker collects its garbage once, and spends at most a twentieth of its time on that. */
+#define TRIM_DELAY (100 * MILLISECOND)
+#define TRIM_COST_FACTOR 20
+
+enum step { STEP_RUN, STEP_SPIN, STEP_SLEEP, STEP_TRIM, STEP_RETIRE };
+
+struct turn {
+  enum step step;
+  int64_t now;
+  int64_t wake_time;
+  struct ending ending; /* of the task just run, if any */
+  struct task *dead;    /* a task that was cancelled as it was taken */
+};
+
+void worker_set_idle(struct worker *worker, bool idle) {
+  worker->pool->idle += (int)idle - (int)worker->idle;
+  worker->idle = idle;
+}
+
+static void set_searching(struct worker *worker, bool searching) {
+  worker->pool->searching += (int)searching - (int)worker->searching;
+  worker->searching = searching;
+}
+
+static void end_rest(struct worker *worker) {
+  struct pool *pool = worker->pool;
+  list_remove(&worker->sleep_link);
+  if (pool->spinner == worker) pool->spinner = NULL;
+  if (pool->lookout == worker) pool->lookout = NULL;
+}
+
+static void wake(struct worker *worker) {
+  end_rest(worker);
+  set_searching(worker, worker->idle);
+  waiter_wake(&worker->waiter);
+}
+
+bool worker_wake_one(struct pool *pool) {
+  if (list_is_empty(&pool->sleepers)) return false;
+  wake(CONTAINER(pool->sleepers.next, struct worker, sleep_link));
+  return true;
+}
+
+void worker_wake_all(struct pool *pool) {
+  while (worker_wake_one(pool)) continue;
+  if (pool->spinner) pool_hurry(pool);
+}
+
+void worker_mail(struct worker *worker, struct task *task) {
+  task_set_place(task, PLACE_MAIL);
+  list_append(&worker->mail, &task->link);
+  if (!worker->idle) return;
+  worker_set_idle(worker, false);
+  pool_hurry(worker->pool);
+  wake(worker);
+}
+
+static bool must_retire(const struct worker *worker) {
+  const struct pool *pool = worker->pool;
+  uint64_t max_tasks = pool->traits.max_tasks;
+  return worker->worn_out || (max_tasks > 0 && worker->tasks_run >= max_tasks) ||
+         pool->threads - pool->leaving > pool->config.max;
+}
+
+static struct task *take(struct worker *worker) {
+  struct pool *pool = worker->pool;
+  struct task *task = list_is_empty(&worker->mail) ? NULL : task_at(worker->mail.next);
+  if (!task && pool->has_forked && (task = worker_take_fork(worker, true))) return task;
+  if (!task && must_retire(worker)) return NULL;
+  if (!task) task = queue_next(&pool->queue);
+  if (!task) return pool->has_forked ? worker_steal(worker) : NULL;
+  pool_unlink(pool, task);
+  return task;
+}
+
+static int64_t retirement_time(const struct worker *worker) {
+  const struct pool *pool = worker->pool;
+  enum pool_state state = pool_state(pool);
+  bool ending = state >= POOL_STOP || (state == POOL_SHUTDOWN && list_is_empty(&pool->deferred));
+  if (ending || must_retire(worker)) return 0;
+  bool is_spare = pool->config.core_timeout || pool->threads - pool->leaving > pool->config.core;
+  return is_spare ? time_after(worker->idle_since, pool->config.keep_alive) : NEVER;
+}
+
+static int64_t earlier(int64_t left, int64_t right) { return left < right ? left : right; }
+
+static void plan_sleep(struct worker *worker, struct turn *turn) {
+  struct pool *pool = worker->pool;
+  list_prepend(&pool->sleepers, &worker->sleep_link);
+  if (pool->brisk && !pool->lookout && (pool->searching > 0 || pool->idle < pool->threads)) {
+    pool->lookout = worker;
+    turn->wake_time = earlier(turn->wake_time, turn->now + LOOKOUT_SLEEP);
+  }
+}
+
+static enum step plan_rest(struct worker *worker, struct turn *turn) {
+  struct pool *pool = worker->pool;
+  if (!worker->idle) worker->idle_since = turn->now;
+  worker_set_idle(worker, true);
+  int64_t retire_at = retirement_time(worker);
+  int64_t trim_at = worker->idle_since + TRIM_DELAY + worker->trim_delay;
+  turn->wake_time = worker->has_garbage ? earlier(retire_at, trim_at) : retire_at;
+  if (retire_at <= turn->now) {
+    worker->leaving = true;
+    pool->leaving++;
+    return STEP_RETIRE;
+  }
+  if (turn->wake_time <= turn->now) return STEP_TRIM;
+  if (turn->step == STEP_RUN && !pool->spinner && wait_may_spin()) {
+    pool->spinner = worker;
+    atomic_store_explicit(&pool->hurry, false, memory_order_relaxed);
+    set_searching(worker, true);
+    return STEP_SPIN;
+  }
+  plan_sleep(worker, turn);
+  return STEP_SLEEP;
+}
+
+static void plan_turn(struct worker *worker, struct turn *turn) {
+  struct task *task = take(worker);
+  if (task) worker_set_idle(worker, false);
+  bool started = task && task_start(task, worker, turn->now);
+  worker->task = started ? task : NULL;
+  turn->dead = started ? NULL : task;
+  turn->step = task ? STEP_RUN : plan_rest(worker, turn);
+}
+
+/* Going from one queued task to the next changes nothing that pool_balance looks after, and the
+ * inbox only holds later tasks, so that step leaves the submitters' cache line alone. */
+static bool can_step_quietly(const struct worker *worker, bool brisk) {
+  const struct pool *pool = worker->pool;
+  return !worker->idle && !list_is_empty(&pool->queue.plain) && pool->brisk == brisk &&
+         list_is_empty(&pool->room_waiters) && !must_retire(worker);
+}
+
+static void publish(struct pool *pool, struct ending *ending) {
+  if (!ending->task) return;
+  task_publish(ending);
+  pool->settling += ending->needs_notice;
+}
+
+/* The last result is published under the lock that marks the worker free, so whoever sees the
+ * result finds the worker free. */
+static void begin_turn(struct worker *worker, struct turn *turn) {
+  struct pool *pool = worker->pool;
+  lock_briefly(&pool->lock);
+  bool brisk = turn->ending.task ? worker->brisk_streak >= BRISK_STREAK : pool->brisk;
+  if (can_step_quietly(worker, brisk)) {
+    plan_turn(worker, turn);
+    publish(pool, &turn->ending);
+    pthread_mutex_unlock(&pool->lock);
+    return;
+  }
+  struct pool_aftermath aftermath;
+  pool_take_inbox(pool);
+  pool->brisk = brisk;
+  end_rest(worker);
+  set_searching(worker, false);
+  plan_turn(worker, turn);
+  pool_balance(pool, &aftermath);
+  publish(pool, &turn->ending);
+  pool_release_locks(pool, &aftermath);
+}
+
+static void finish_previous(struct worker *worker, struct turn *turn) {
+  object_release(turn->dead);
+  if (!turn->ending.task) return;
+  task_finish(&turn->ending);
+  if (turn->ending.needs_notice) pool_end_settling(worker->pool);
+  object_release(turn->ending.task);
+  turn->ending.task = NULL;
+}
+
+static void run(struct worker *worker, struct turn *turn) {
+  struct task *task = worker->task;
+  if (!task) return;
+  int64_t started_at = task->started_at;
+  turn->ending = task_perform(task, worker->pool->driver, NULL);
+  turn->now = turn->ending.time;
+  worker->has_garbage = true;
+  if (turn->now - started_at > BRISK_TASK) {
+    worker->brisk_streak = 0;
+  } else if (worker->brisk_streak < BRISK_STREAK) {
+    worker->brisk_streak++;
+  }
+}
+
+struct spin {
+  struct pool *pool;
+  int64_t next_look;
+};
+
+static bool sees_work(void *context, int64_t elapsed) {
+  struct spin *spin = context;
+  if (atomic_load_explicit(&spin->pool->hurry, memory_order_acquire)) return true;
+  if (elapsed < spin->next_look) return false;
+  spin->next_look = elapsed + GATHER_TIME;
+  return atomic_load_explicit(&spin->pool->inbox.length, memory_order_relaxed) > 0;
+}
+
+static void trim(struct worker *worker) {
+  int64_t start = platform_now();
+  worker->pool->driver->trim(worker);
+  worker->trim_delay = TRIM_COST_FACTOR * (platform_now() - start);
+  worker->has_garbage = false;
+}
+
+static void rest(struct worker *worker, struct turn *turn) {
+  if (turn->step == STEP_SPIN) {
+    /* A hurry can be for a task that another worker has; the spin then starts over. */
+    struct spin spin = {worker->pool, GATHER_TIME};
+    if (wait_spin(turn->wake_time, sees_work, &spin)) turn->step = STEP_RUN;
+  } else if (turn->step == STEP_TRIM) {
+    trim(worker);
+  } else {
+    wait_sleep(&(struct wait){.deadline = turn->wake_time});
+  }
+  turn->now = platform_now();
+}
+
+void worker_serve(struct worker *worker) {
+  struct turn turn = {.step = STEP_RUN, .now = platform_now()};
+  worker->idle_since = turn.now;
+  worker->has_garbage = true;
+  for (;;) {
+    begin_turn(worker, &turn);
+    finish_previous(worker, &turn);
+    if (turn.step == STEP_RETIRE) return;
+    if (turn.step == STEP_RUN) {
+      run(worker, &turn);
+    } else {
+      rest(worker, &turn);
+    }
+  }
+}
