@@ -1,0 +1,171 @@
+#include "transfer/code.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/memory.h"
+#include "transfer/error.h"
+#include "transfer/handle.h"
+#include "transfer/standard.h"
+
+static void destroy(void *object) {
+  struct code *code = object;
+  memory_free((void *)code->globals);
+  buffer_free(&code->factory);
+}
+
+struct code *code_find(lua_State *L, struct codec *codec, int index) {
+  if (lua_topointer(L, index) == codec->running_function) return codec->running_code;
+  codec_push_table(L, codec, TABLE_CODE_OF_CLOSURE);
+  lua_pushvalue(L, index);
+  lua_rawget(L, -2);
+  const struct handle *keeper = lua_touserdata(L, -1);
+  lua_pop(L, 2);
+  return keeper ? keeper->object : NULL;
+}
+
+static int write_dump(lua_State *L, const void *bytes, size_t size, void *dump) {
+  (void)L;
+  buffer_add(dump, bytes, size);
+  return 0;
+}
+
+static void push_dump(lua_State *L, int index) {
+  char storage[2048];
+  struct buffer dump = BUFFER_OVER(storage);
+  lua_pushvalue(L, index);
+  lua_dump(L, write_dump, &dump, false);
+  lua_pop(L, 1);
+  push_and_free_buffer(L, &dump);
+}
+
+struct read {
+  uint8_t upvalue;
+  const char *name;
+  size_t size;
+};
+
+struct reads {
+  struct code *code;
+  struct buffer list; /* struct read, which point into the dump */
+};
+
+static void note_read(void *context, int upvalue, const char *name, size_t size) {
+  struct reads *reads = context;
+  bool may_be_global = reads->code->traits[upvalue + 1] & (UPVALUE_IS_ENV | UPVALUE_UNNAMED);
+  if (!may_be_global || memchr(name, '\0', size)) return;
+  buffer_add(&reads->list, &(struct read){(uint8_t)(upvalue + 1), name, size}, sizeof(struct read));
+}
+
+static void note_write(void *context, int upvalue) {
+  ((struct reads *)context)->code->traits[upvalue + 1] |= UPVALUE_WRITTEN;
+}
+
+static int compare_reads(const void *first, const void *second) {
+  const struct read *left = first;
+  const struct read *right = second;
+  if (left->upvalue != right->upvalue) return left->upvalue - right->upvalue;
+  if (left->size != right->size) return left->size < right->size ? -1 : 1;
+  return memcmp(left->name, right->name, left->size);
+}
+
+static size_t remove_repeats(struct read *reads, size_t count) {
+  size_t kept = 0;
+  qsort(reads, count, sizeof *reads, compare_reads);
+  for (size_t i = 0; i < count; i++) {
+    if (kept == 0 || compare_reads(&reads[kept - 1], &reads[i]) != 0) reads[kept++] = reads[i];
+  }
+  return kept;
+}
+
+/* One block: the records, then their names. */
+static bool store_globals(struct code *code, struct read *reads, size_t count) {
+  if (count == 0) return true;
+  count = remove_repeats(reads, count);
+  size_t size = count * sizeof *code->globals;
+  for (size_t i = 0; i < count; i++) size += reads[i].size + 1;
+  struct code_global *globals = memory_zeroed(size);
+  if (!globals) return false;
+  char *text = (char *)(globals + count);
+  for (size_t i = 0; i < count; text += reads[i++].size + 1) {
+    memcpy(text, reads[i].name, reads[i].size);
+    globals[i] = (struct code_global){text, reads[i].upvalue, standard_is_global(text)};
+  }
+  code->globals = globals;
+  code->global_count = count;
+  return true;
+}
+
+static bool read_dump(struct code *code, const char *dump, size_t size) {
+  struct reads reads = {.code = code};
+  struct bytecode_visitor visitor = {note_read, note_write, &reads};
+  bool is_read =
+      bytecode_visit(dump, size, &visitor) && !reads.list.failed &&
+      store_globals(code, (struct read *)reads.list.bytes, reads.list.size / sizeof(struct read));
+  buffer_free(&reads.list);
+  return is_read && bytecode_make_factory(dump, size, &code->factory);
+}
+
+static void describe_function(lua_State *L, int index, struct code *code) {
+  lua_Debug function;
+  lua_pushvalue(L, index);
+  lua_getinfo(L, ">Su", &function);
+  snprintf(code->title, sizeof code->title, "%s:%d", function.short_src, function.linedefined);
+  code->label.text = code->title;
+  code->upvalue_count = function.nups;
+  for (int i = 1; i <= code->upvalue_count; i++) {
+    const char *name = lua_getupvalue(L, index, i);
+    if (strcmp(name, "_ENV") == 0) code->traits[i] = UPVALUE_IS_ENV;
+    if (*name == '(') code->traits[i] = UPVALUE_UNNAMED;
+    lua_pop(L, 1);
+  }
+}
+
+/* With the dump on top, pushes a keeper of new code. */
+static void push_new_code(lua_State *L, struct codec *codec, int index) {
+  static const struct object_type type = {.destroy = destroy};
+  size_t size;
+  const char *dump = lua_tolstring(L, -1, &size);
+  void **slot = keeper_new(L);
+  struct code *code = *slot = allocated(L, object_new(&type, sizeof *code));
+  code->id = unique_number();
+  describe_function(L, index, code);
+  if (!read_dump(code, dump, size)) raise_out_of_memory(L);
+  codec_make_room(L, codec, TABLE_CODE_OF_DUMP, &codec->dumps, size);
+  lua_pushvalue(L, -2);
+  lua_pushvalue(L, -2);
+  codec_remember(L, codec, TABLE_CODE_OF_DUMP);
+}
+
+struct code *code_analyse(lua_State *L, struct codec *codec, int index) {
+  push_dump(L, index);
+  lua_pushvalue(L, -1);
+  codec_lookup(L, codec, TABLE_CODE_OF_DUMP);
+  if (!keeper_object(L, -1)) {
+    lua_pop(L, 1);
+    push_new_code(L, codec, index);
+  }
+  struct code *code = keeper_object(L, -1);
+  lua_copy(L, index, -2);
+  codec_remember(L, codec, TABLE_CODE_OF_CLOSURE);
+  return code;
+}
+
+static void load_factory(lua_State *L, struct codec *codec, const struct code *code) {
+  const struct buffer *factory = &code->factory;
+  if (luaL_loadbufferx(L, factory->bytes, factory->size, "=luapool", "b") != LUA_OK) raise_top(L);
+  codec_make_room(L, codec, TABLE_FACTORIES, &codec->factories, factory->size);
+  lua_pushinteger(L, (lua_Integer)code->id);
+  lua_pushvalue(L, -2);
+  codec_remember(L, codec, TABLE_FACTORIES);
+}
+
+void code_push_closure(lua_State *L, struct codec *codec, uint64_t id, const struct code *code) {
+  codec_push_table(L, codec, TABLE_FACTORIES);
+  if (lua_rawgeti(L, -1, (lua_Integer)id) == LUA_TNIL) {
+    lua_pop(L, 1);
+    load_factory(L, codec, code);
+  }
+  lua_replace(L, -2);
+  lua_call(L, 0, 1);
+}

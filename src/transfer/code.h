@@ -1,0 +1,39 @@
+/* The code of a Lua function, dumped and analysed once, and the caches on both sides.
+ *
+ * Neither a source line nor an address identifies code, so the sender keys it by its dump. The
+ * receiver keys it by an id that is never used again. */
+#pragma once
+
+#include "transfer/bytecode.h"
+#include "transfer/codec.h"
+
+struct code_global {
+  const char *name;
+  uint8_t upvalue; /* counted from 1 */
+  bool is_standard;
+};
+
+enum upvalue_trait {
+  UPVALUE_IS_ENV = 1,  /* its name is _ENV */
+  UPVALUE_UNNAMED = 2, /* the code is stripped, so only its value can tell */
+  UPVALUE_WRITTEN = 4
+};
+
+struct code {
+  struct label label;
+  uint64_t id;
+  int upvalue_count;
+  uint8_t traits[BYTECODE_MAX_UPVALUES + 1]; /* indexed from 1 */
+  size_t global_count;
+  const struct code_global *globals; /* of the upvalues that may be _ENV */
+  struct buffer factory;
+  char title[LUA_IDSIZE + 16];
+};
+
+/* The code of the Lua function at a positive index, which keeps it alive. The first only looks in
+ * the cache, and returns NULL for a closure that it has not seen. */
+struct code *code_find(lua_State *L, struct codec *codec, int index);
+struct code *code_analyse(lua_State *L, struct codec *codec, int index);
+
+/* Pushes a new closure, whose upvalues the caller sets. `code` is only read on a cache miss. */
+void code_push_closure(lua_State *L, struct codec *codec, uint64_t id, const struct code *code);

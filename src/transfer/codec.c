@@ -1,0 +1,134 @@
+#include "transfer/codec.h"
+
+#include <lualib.h>
+#include <stdlib.h>
+
+#define CACHE_ENTRIES 2048
+#define CACHE_BYTES ((size_t)4 << 20)
+#define UNSEEN_ALLOWANCE ((size_t)8 << 20)
+
+static const char registry_key;
+
+void raise_top(lua_State *L) {
+  lua_error(L);
+  abort();
+}
+
+/* lua_error knows this very string, and raises it as a memory error. */
+void raise_out_of_memory(lua_State *L) {
+  lua_pushliteral(L, "not enough memory");
+  raise_top(L);
+}
+
+static void push_table_with(lua_State *L, const char *key) {
+  lua_createtable(L, 0, 1);
+  lua_insert(L, -2);
+  lua_setfield(L, -2, key);
+}
+
+static void push_initial_table(lua_State *L, enum codec_table table) {
+  if (table == TABLE_LOADED || table == TABLE_PRELOAD) {
+    const char *name = table == TABLE_LOADED ? LUA_LOADED_TABLE : LUA_PRELOAD_TABLE;
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, name);
+  } else if (table == TABLE_PACKAGE) {
+    luaL_requiref(L, LUA_LOADLIBNAME, luaopen_package, false);
+  } else if (table == TABLE_ENVIRONMENT_METATABLE) {
+    lua_pushglobaltable(L);
+    push_table_with(L, "__index");
+  } else {
+    lua_newtable(L);
+  }
+  if (table > TABLE_HANDLES) return;
+  lua_pushstring(L, table < TABLE_ORIGINAL_OF ? "k" : "v");
+  push_table_with(L, "__mode");
+  lua_setmetatable(L, -2);
+}
+
+void *codec_open(lua_State *L, size_t size) {
+  struct codec *codec = memset(lua_newuserdatauv(L, size, 0), 0, size);
+  codec->id = unique_number();
+  codec->collect_at = UNSEEN_ALLOWANCE;
+  for (int table = 0; table < TABLE_COUNT; table++) {
+    push_initial_table(L, table);
+    codec->references[table] = luaL_ref(L, LUA_REGISTRYINDEX);
+  }
+  lua_pushglobaltable(L);
+  codec->globals = lua_topointer(L, -1);
+  lua_pop(L, 1);
+  return codec;
+}
+
+void codec_register(lua_State *L) { lua_rawsetp(L, LUA_REGISTRYINDEX, &registry_key); }
+
+void codec_close(struct codec *codec) {
+  codec->closed = true;
+  object_release(codec->search_path);
+  codec->search_path = NULL;
+}
+
+struct codec *codec_find(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &registry_key);
+  struct codec *codec = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  return codec;
+}
+
+struct codec *codec_of(lua_State *L) {
+  struct codec *codec = codec_find(L);
+  if (codec->closed) luaL_error(L, "luapool cannot be used once its Lua state has begun to close");
+  return codec;
+}
+
+int codec_lookup(lua_State *L, const struct codec *codec, enum codec_table table) {
+  codec_push_table(L, codec, table);
+  lua_pushvalue(L, -2);
+  int type = lua_rawget(L, -2);
+  lua_copy(L, -1, -3);
+  lua_pop(L, 2);
+  return type;
+}
+
+void codec_remember(lua_State *L, const struct codec *codec, enum codec_table table) {
+  codec_push_table(L, codec, table);
+  lua_insert(L, -3);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+}
+
+void codec_replace_table(lua_State *L, const struct codec *codec, enum codec_table table) {
+  lua_rawseti(L, LUA_REGISTRYINDEX, codec->references[table]);
+}
+
+void codec_make_room(lua_State *L, const struct codec *codec, enum codec_table table,
+                     struct cache_load *load, size_t bytes) {
+  if (load->entries >= CACHE_ENTRIES || load->bytes >= CACHE_BYTES) {
+    lua_newtable(L);
+    codec_replace_table(L, codec, table);
+    *load = (struct cache_load){0};
+  }
+  load->entries++;
+  load->bytes += bytes;
+}
+
+bool codec_try(lua_State *L, const struct codec *codec, int arguments, int results) {
+  unsigned stops = codec->stops;
+  int status = lua_pcall(L, arguments, results, 0);
+  if (status == LUA_ERRMEM || (status != LUA_OK && codec->stops != stops)) raise_top(L);
+  return status == LUA_OK;
+}
+
+static size_t unseen(const struct codec *codec) {
+  return atomic_load_explicit(&unseen_bytes, memory_order_relaxed) +
+         codec->future_count * sizeof(struct task);
+}
+
+/* As the collector does for its own heap: wait until the total has doubled. A step would not do,
+ * since a generational collector takes no notice of old handles until its own heap grows. */
+void codec_mind_memory(lua_State *L, struct codec *codec) {
+  size_t now = unseen(codec);
+  if (now < codec->unseen_floor) codec->unseen_floor = now;
+  if (now < 2 * codec->unseen_floor + codec->collect_at || lua_gc(L, LUA_GCISRUNNING) != 1) return;
+  lua_gc(L, LUA_GCCOLLECT);
+  codec->unseen_floor = unseen(codec);
+  codec->collect_at = UNSEEN_ALLOWANCE + ((size_t)lua_gc(L, LUA_GCCOUNT) << 10);
+}

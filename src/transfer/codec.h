@@ -1,0 +1,108 @@
+/* What one Lua state keeps in order to send and receive values. It is a userdata in the registry,
+ * and the first field of the runtime's record of that state. */
+#pragma once
+
+#include <lauxlib.h>
+#include <lua.h>
+
+#include "core/task.h"
+
+enum codec_table {
+  TABLE_CODE_OF_CLOSURE, /* weak keys */
+  TABLE_IDENTITY_OF,     /* weak keys: a metatable or its copy -> identity */
+  TABLE_GUARDED,         /* weak keys: a module -> function that says why it cannot cross now */
+  TABLE_ORIGINAL_OF,     /* weak values: identity -> the metatable made here */
+  TABLE_HANDLES,         /* weak values: object -> handle */
+  TABLE_CODE_OF_DUMP,
+  TABLE_FACTORIES,      /* code id -> chunk that makes its closures */
+  TABLE_NAMES,          /* see transfer/exports.h */
+  TABLE_STANDARD,       /* name -> the standard global that is known to be unchanged */
+  TABLE_WORKER_GLOBALS, /* the globals as `init` left them */
+  TABLE_SHARED,         /* parcel -> its value here, and a keeper; see transfer/shared.c */
+  TABLE_ERROR_METATABLE,
+  TABLE_ENVIRONMENT_METATABLE,
+  TABLE_LOADED,
+  TABLE_PRELOAD,
+  TABLE_PACKAGE,
+  TABLE_SEARCH_PATH, /* keeps what `search_path` was made from */
+  TABLE_HANDLE_METATABLES,
+  TABLE_COUNT = TABLE_HANDLE_METATABLES + OBJECT_KIND_COUNT
+};
+
+/* How full a cache is. It starts again from empty when it passes its bounds. */
+struct cache_load {
+  size_t entries;
+  size_t bytes;
+};
+
+struct codec {
+  uint64_t id;
+  bool closed;
+  bool has_guards;
+  bool sweeps_shared;
+  int references[TABLE_COUNT];
+  const void *globals;
+  uint64_t loaded_fingerprint;
+  struct cache_load dumps;
+  struct cache_load factories;
+  struct search_path *search_path;
+  uint64_t search_path_fingerprint;
+
+  /* The task function that this state decoded last, and has on its stack, with its code. */
+  const void *running_function;
+  struct code *running_code;
+
+  size_t future_count; /* of handles */
+  size_t collect_at;
+  size_t unseen_floor;
+
+  const struct pool *own_pool; /* its handles here do not keep it running */
+  const struct task *task;     /* the one that is running here, or NULL */
+  unsigned stops;              /* how often the runtime has raised a stop that nothing may catch */
+};
+
+/* Pushes a zeroed userdata of `size` bytes that starts with the codec. */
+void *codec_open(lua_State *L, size_t size);
+
+/* Pops that userdata, and makes it the one that codec_find finds. */
+void codec_register(lua_State *L);
+void codec_close(struct codec *codec);
+
+/* NULL if this state has none yet. */
+struct codec *codec_find(lua_State *L);
+
+/* Raises if the state has begun to close. */
+struct codec *codec_of(lua_State *L);
+
+static inline void codec_push_table(lua_State *L, const struct codec *codec,
+                                    enum codec_table table) {
+  lua_rawgeti(L, LUA_REGISTRYINDEX, codec->references[table]);
+}
+
+/* Replaces the key on top with its value in the table, and returns the value's type. */
+int codec_lookup(lua_State *L, const struct codec *codec, enum codec_table table);
+
+/* Pops a key and a value into the table. */
+void codec_remember(lua_State *L, const struct codec *codec, enum codec_table table);
+
+/* Pops a table, which takes the place of the codec's. */
+void codec_replace_table(lua_State *L, const struct codec *codec, enum codec_table table);
+
+/* Call before adding an entry of `bytes` to a bounded cache. */
+void codec_make_room(lua_State *L, const struct codec *codec, enum codec_table table,
+                     struct cache_load *load, size_t bytes);
+
+/* lua_pcall for calls into the program's code. A stop or a lack of memory passes through it. */
+bool codec_try(lua_State *L, const struct codec *codec, int arguments, int results);
+
+/* Collects garbage when memory that this state's collector cannot see has grown enough. */
+void codec_mind_memory(lua_State *L, struct codec *codec);
+
+_Noreturn void raise_out_of_memory(lua_State *L);
+_Noreturn void raise_top(lua_State *L);
+
+/* Returns the pointer, or raises if it is NULL. */
+static inline void *allocated(lua_State *L, void *pointer) {
+  if (!pointer) raise_out_of_memory(L);
+  return pointer;
+}

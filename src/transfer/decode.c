@@ -1,0 +1,404 @@
+/* A value that has parts gets a frame, and stays on the Lua stack while they are read. The bytes
+ * come from this library's encoder and are trusted. The decoder owns no C memory, so it may raise.
+ */
+#include "transfer/code.h"
+#include "transfer/error.h"
+#include "transfer/exports.h"
+#include "transfer/format.h"
+#include "transfer/handle.h"
+#include "transfer/transfer.h"
+
+/* The first values with notes are kept in stack slots, and the rest in a table. */
+#define NOTES_ON_STACK 8
+#define FIRST_FRAMES 8
+
+struct frame {
+  uint8_t tag;
+  bool reads_globals; /* a function, with an environment next to it on the stack */
+  uint32_t note;
+  uint32_t array_count;
+  size_t parts;
+  size_t done;
+  const struct code *code;
+  int slot;
+};
+
+struct decoder {
+  lua_State *state;
+  struct codec *codec;
+  const struct message *message;
+  enum decoding decoding;
+  const char *at;
+  int base; /* a slot for more frames, one for the table of notes, then the notes on the stack */
+  struct frame *frames;
+  size_t depth;
+  size_t frame_room;
+};
+
+static inline void *take(struct decoder *decoder, void *value, size_t size) {
+  decoder->at += size;
+  return memcpy(value, decoder->at - size, size);
+}
+
+#define TAKE(decoder, type) (*(type *)take(decoder, &(type){0}, sizeof(type)))
+
+static inline const char *skip(struct decoder *decoder, size_t size) {
+  decoder->at += size;
+  return decoder->at - size;
+}
+
+static const char *first_note(const struct message *message) {
+  size_t trailer =
+      message->object_count * sizeof(void *) + message->note_count * sizeof(struct note);
+  return message_bytes(message) + message->size - trailer;
+}
+
+static struct note read_note(const struct decoder *decoder, uint32_t number) {
+  struct note note = {0};
+  if (number > 0)
+    memcpy(&note, first_note(decoder->message) + (number - 1) * sizeof note, sizeof note);
+  return note;
+}
+
+static void remember(const struct decoder *decoder, uint32_t number) {
+  lua_State *L = decoder->state;
+  if (number > NOTES_ON_STACK) {
+    lua_pushvalue(L, -1);
+    lua_rawseti(L, decoder->base + 1, number - NOTES_ON_STACK);
+  } else if (number > 0) {
+    lua_copy(L, -1, decoder->base + 1 + (int)number);
+  }
+}
+
+static void push_remembered(const struct decoder *decoder, uint32_t number) {
+  if (number > NOTES_ON_STACK) {
+    lua_rawgeti(decoder->state, decoder->base + 1, number - NOTES_ON_STACK);
+  } else {
+    lua_pushvalue(decoder->state, decoder->base + 1 + (int)number);
+  }
+}
+
+static struct frame *push_frame(struct decoder *decoder, enum tag tag, size_t parts) {
+  lua_State *L = decoder->state;
+  luaL_checkstack(L, LUA_MINSTACK, "value nested too deeply to transfer");
+  if (decoder->depth == decoder->frame_room) {
+    size_t size = decoder->frame_room * sizeof *decoder->frames;
+    decoder->frames = memcpy(lua_newuserdatauv(L, 4 * size, 0), decoder->frames, size);
+    decoder->frame_room *= 4;
+    lua_replace(L, decoder->base);
+  }
+  struct frame *frame = &decoder->frames[decoder->depth++];
+  *frame = (struct frame){.tag = tag, .parts = parts};
+  return frame;
+}
+
+/* Pushes the metatable that this state sent out, if that is what has come back. */
+static bool push_original(const struct decoder *decoder, struct note note) {
+  if (!(note.flags & NOTE_METATABLE) || decoder->decoding == DECODE_OWN_TASK) return false;
+  lua_pushinteger(decoder->state, (lua_Integer)note.identity);
+  if (codec_lookup(decoder->state, decoder->codec, TABLE_ORIGINAL_OF) != LUA_TNIL) return true;
+  lua_pop(decoder->state, 1);
+  return false;
+}
+
+static void note_table(const struct decoder *decoder, uint32_t number) {
+  lua_State *L = decoder->state;
+  struct note note = read_note(decoder, number);
+  if (push_original(decoder, note)) {
+    remember(decoder, number);
+    lua_pop(L, 1);
+    return;
+  }
+  remember(decoder, number);
+  if (note.identity == 0) return;
+  lua_pushvalue(L, -1);
+  lua_pushinteger(L, (lua_Integer)note.identity);
+  codec_remember(L, decoder->codec, TABLE_IDENTITY_OF);
+}
+
+static void begin_table(struct decoder *decoder) {
+  struct table_head head = TAKE(decoder, struct table_head);
+  lua_createtable(decoder->state, (int)head.array_count, (int)head.pair_count);
+  if (head.note > 0) note_table(decoder, head.note);
+  struct frame *frame =
+      push_frame(decoder, TAG_TABLE, head.array_count + 2 * (size_t)head.pair_count + 1);
+  frame->note = head.note;
+  frame->array_count = head.array_count;
+}
+
+static bool begin_function(struct decoder *decoder) {
+  lua_State *L = decoder->state;
+  bool is_task = decoder->at == message_bytes(decoder->message) + 1 &&
+                 (decoder->decoding == DECODE_TASK || decoder->decoding == DECODE_OWN_TASK);
+  struct function_head head = TAKE(decoder, struct function_head);
+  struct code *code = (struct code *)message_object(decoder->message, head.object);
+  code_push_closure(L, decoder->codec, head.code_id, code);
+  remember(decoder, head.note);
+  if (is_task) {
+    decoder->codec->running_function = lua_topointer(L, -1);
+    decoder->codec->running_code = code;
+  }
+  if (head.upvalue_count == 0) return false;
+  struct frame *frame = push_frame(decoder, TAG_FUNCTION, head.upvalue_count);
+  frame->code = code;
+  frame->slot = lua_gettop(L);
+  return true;
+}
+
+static void push_environment(struct decoder *decoder) {
+  lua_State *L = decoder->state;
+  uint32_t number = TAKE(decoder, uint32_t);
+  if (read_note(decoder, number).flags & NOTE_PRIVATE && decoder->decoding != DECODE_HOOKS) {
+    lua_createtable(L, 0, 2);
+    codec_push_table(L, decoder->codec, TABLE_ENVIRONMENT_METATABLE);
+    lua_setmetatable(L, -2);
+  } else {
+    lua_pushglobaltable(L);
+  }
+  remember(decoder, number);
+}
+
+static int decode_first_result(lua_State *L) {
+  return transfer_decode(L, codec_find(L), lua_touserdata(L, 1), DECODE_FIRST_RESULT);
+}
+
+/* Through a call, so that Lua's own limit catches lists of lists of lists. */
+static void push_first_result(const struct decoder *decoder, const struct future *future) {
+  lua_pushcfunction(decoder->state, decode_first_result);
+  lua_pushlightuserdata(decoder->state, (void *)future_result(future));
+  lua_call(decoder->state, 1, 1);
+}
+
+static void push_long_string(struct decoder *decoder) {
+  uint32_t note = TAKE(decoder, uint32_t);
+  size_t size = TAKE(decoder, size_t);
+  lua_pushlstring(decoder->state, skip(decoder, size), size);
+  remember(decoder, note);
+}
+
+static void *take_object(struct decoder *decoder) {
+  return message_object(decoder->message, TAKE(decoder, uint32_t));
+}
+
+static bool begin_rare(struct decoder *decoder, enum tag tag) {
+  lua_State *L = decoder->state;
+  switch (tag) {
+    case TAG_FUNCTION: return begin_function(decoder);
+    case TAG_POINTER: lua_pushlightuserdata(L, TAKE(decoder, void *)); break;
+    case TAG_LONG_STRING: push_long_string(decoder); break;
+    case TAG_AGAIN: push_remembered(decoder, TAKE(decoder, uint32_t)); break;
+    case TAG_ENVIRONMENT: push_environment(decoder); break;
+    case TAG_HANDLE: handle_push(L, decoder->codec, take_object(decoder)); break;
+    case TAG_ERROR_METATABLE: codec_push_table(L, decoder->codec, TABLE_ERROR_METATABLE); break;
+    case TAG_FIRST_RESULT: push_first_result(decoder, take_object(decoder)); break;
+    case TAG_NAMED: {
+      size_t size = TAKE(decoder, size_t);
+      exports_push_value(L, decoder->codec, skip(decoder, size), size);
+      break;
+    }
+    default: {
+      uint32_t note = TAKE(decoder, uint32_t);
+      push_frame(decoder, TAG_REBUILD, TAKE(decoder, uint32_t))->note = note;
+      return true;
+    }
+  }
+  return false;
+}
+
+/* Pushes the next value, or gives it a frame and returns true. */
+static inline bool begin(struct decoder *decoder) {
+  lua_State *L = decoder->state;
+  enum tag tag = TAKE(decoder, uint8_t);
+  switch (tag) {
+    case TAG_NIL: lua_pushnil(L); return false;
+    case TAG_FALSE:
+    case TAG_TRUE: lua_pushboolean(L, tag == TAG_TRUE); return false;
+    case TAG_INTEGER: lua_pushinteger(L, TAKE(decoder, lua_Integer)); return false;
+    case TAG_FLOAT: lua_pushnumber(L, TAKE(decoder, lua_Number)); return false;
+    case TAG_SHORT_STRING: {
+      size_t size = TAKE(decoder, uint8_t);
+      lua_pushlstring(L, skip(decoder, size), size);
+      return false;
+    }
+    case TAG_TABLE: begin_table(decoder); return true;
+    default: return begin_rare(decoder, tag);
+  }
+}
+
+static bool take_tag(struct decoder *decoder, enum tag tag) {
+  bool matches = *decoder->at == (char)tag;
+  decoder->at += matches;
+  return matches;
+}
+
+/* Each `continue` function first stores the part on top if `has_part`, and returns whether its
+ * value is whole. */
+
+static inline void store_in_table(lua_State *L, struct frame *frame) {
+  size_t part = frame->done++;
+  if (part < frame->array_count) {
+    lua_rawseti(L, -2, (lua_Integer)part + 1);
+  } else if (frame->done == frame->parts) {
+    if (lua_istable(L, -1))
+      lua_setmetatable(L, -2);
+    else
+      lua_pop(L, 1);
+  } else if ((part - frame->array_count) % 2 == 1) {
+    lua_rawset(L, -3);
+  }
+}
+
+static bool continue_table(struct decoder *decoder, struct frame *frame, bool has_part) {
+  lua_State *L = decoder->state;
+  if (has_part) store_in_table(L, frame);
+  while (frame->done < frame->parts) {
+    if (frame->done + 1 == frame->parts && take_tag(decoder, TAG_NIL)) break;
+    if (begin(decoder)) return false;
+    store_in_table(L, frame);
+  }
+  if (frame->note > 0) { /* a metatable that has come home replaces its copy */
+    lua_pop(L, 1);
+    push_remembered(decoder, frame->note);
+  }
+  return true;
+}
+
+/* Spares the function's loops a trip through `__index` for each `math` or `ipairs`. */
+static void copy_standard_globals(const struct decoder *decoder, const struct frame *frame) {
+  lua_State *L = decoder->state;
+  int environment = frame->slot + 1;
+  if (lua_topointer(L, environment) == decoder->codec->globals) return;
+  lua_pushglobaltable(L);
+  for (size_t i = 0; i < frame->code->global_count; i++) {
+    const struct code_global *global = &frame->code->globals[i];
+    if (!global->is_standard || global->upvalue != frame->done) continue;
+    lua_pushstring(L, global->name);
+    lua_pushvalue(L, -1);
+    if (lua_rawget(L, environment) == LUA_TNIL) {
+      lua_copy(L, -2, -1);
+      lua_rawget(L, environment + 1);
+      lua_rawset(L, environment);
+    }
+    lua_settop(L, environment + 1);
+  }
+  lua_pop(L, 1);
+}
+
+static void end_upvalue(struct decoder *decoder, struct frame *frame) {
+  frame->done++;
+  frame->reads_globals =
+      decoder->at < first_note(decoder->message) && take_tag(decoder, TAG_GLOBALS);
+  if (frame->reads_globals) lua_getupvalue(decoder->state, frame->slot, (int)frame->done);
+}
+
+static void store_in_function(struct decoder *decoder, struct frame *frame) {
+  if (frame->reads_globals) {
+    lua_rawset(decoder->state, frame->slot + 1);
+  } else {
+    lua_setupvalue(decoder->state, frame->slot, (int)frame->done + 1);
+    end_upvalue(decoder, frame);
+  }
+}
+
+static void join_upvalue(struct decoder *decoder, struct frame *frame) {
+  push_remembered(decoder, TAKE(decoder, uint32_t));
+  lua_upvaluejoin(decoder->state, frame->slot, (int)frame->done + 1, -1, TAKE(decoder, uint8_t));
+  lua_pop(decoder->state, 1);
+  end_upvalue(decoder, frame);
+}
+
+static bool continue_function(struct decoder *decoder, struct frame *frame, bool has_part) {
+  if (has_part) store_in_function(decoder, frame);
+  while (frame->reads_globals || frame->done < frame->parts) {
+    if (frame->reads_globals && take_tag(decoder, TAG_NIL)) {
+      copy_standard_globals(decoder, frame);
+      lua_pop(decoder->state, 1);
+      frame->reads_globals = false;
+    } else if (take_tag(decoder, TAG_JOIN)) {
+      join_upvalue(decoder, frame);
+    } else {
+      if (frame->reads_globals) begin(decoder); /* the name */
+      if (begin(decoder)) return false;
+      store_in_function(decoder, frame);
+    }
+  }
+  return true;
+}
+
+static bool continue_rebuild(struct decoder *decoder, struct frame *frame, bool has_part) {
+  lua_State *L = decoder->state;
+  for (frame->done += has_part; frame->done < frame->parts; frame->done++) {
+    luaL_checkstack(L, LUA_MINSTACK, "too many values from __transfer");
+    if (begin(decoder)) return false;
+  }
+  if (!codec_try(L, decoder->codec, (int)frame->parts - 1, 1)) {
+    error_raise(L, decoder->codec, FAILURE_TRANSFER, "the function from a __transfer raised: %s",
+                push_description(L, decoder->codec, -1));
+  }
+  remember(decoder, frame->note);
+  return true;
+}
+
+static void push_value(struct decoder *decoder) {
+  bool is_whole = !begin(decoder);
+  while (decoder->depth > 0) {
+    struct frame *frame = &decoder->frames[decoder->depth - 1];
+    switch (frame->tag) {
+      case TAG_TABLE: is_whole = continue_table(decoder, frame, is_whole); break;
+      case TAG_FUNCTION: is_whole = continue_function(decoder, frame, is_whole); break;
+      default: is_whole = continue_rebuild(decoder, frame, is_whole);
+    }
+    decoder->depth -= is_whole;
+  }
+}
+
+/* A message that fits inline cannot nest deeply enough to need more frames. */
+static int reserve_slots(lua_State *L, const struct message *message, int base) {
+  if (message->size <= MESSAGE_INLINE_SIZE && message->note_count == 0) return 0;
+  int slots =
+      2 + (message->note_count < NOTES_ON_STACK ? (int)message->note_count : NOTES_ON_STACK);
+  lua_settop(L, base - 1 + slots);
+  if (message->note_count > NOTES_ON_STACK) {
+    lua_createtable(L, (int)message->note_count - NOTES_ON_STACK, 0);
+    lua_replace(L, base + 1);
+  }
+  return slots;
+}
+
+int transfer_decode(lua_State *L, struct codec *codec, const struct message *message,
+                    enum decoding decoding) {
+  struct frame frames[FIRST_FRAMES];
+  struct decoder decoder = {
+      L,      codec, message,     decoding, message_bytes(message), lua_gettop(L) + 1,
+      frames, 0,     FIRST_FRAMES};
+  int count = decoding == DECODE_FIRST_RESULT ? 1 : (int)message->value_count;
+  luaL_checkstack(L, count + LUA_MINSTACK, "too many values to transfer");
+  int slots = reserve_slots(L, message, decoder.base);
+  for (int i = 0; i < count; i++) {
+    if (message->value_count > 0)
+      push_value(&decoder);
+    else
+      lua_pushnil(L);
+  }
+  if (slots > 0) {
+    lua_rotate(L, decoder.base, -slots);
+    lua_pop(L, slots);
+  }
+  return count;
+}
+
+static int decode_owned(lua_State *L) {
+  return transfer_decode(L, codec_find(L), lua_touserdata(L, 1), DECODE_RESULT);
+}
+
+int transfer_decode_and_clear(lua_State *L, struct codec *codec, struct message *message) {
+  bool owns_nothing = message->size <= MESSAGE_INLINE_SIZE && message->object_count == 0;
+  if (owns_nothing) return transfer_decode(L, codec, message, DECODE_RESULT);
+  int count = (int)message->value_count;
+  lua_pushcfunction(L, decode_owned);
+  lua_pushlightuserdata(L, message);
+  int status = lua_pcall(L, 1, LUA_MULTRET, 0);
+  message_clear(message);
+  if (status != LUA_OK) raise_top(L);
+  return count;
+}

@@ -1,0 +1,284 @@
+/* The encoder's loop, and every kind of value but tables and Lua functions. */
+#include "transfer/encoder.h"
+#include "transfer/error.h"
+#include "transfer/exports.h"
+#include "transfer/handle.h"
+
+/* Set in `seen` while a value's `__transfer` results are being written. */
+#define IN_PROGRESS ((uint64_t)1 << 63)
+
+uint64_t *encoder_seen(struct encoder *encoder, const void *address, unsigned variant) {
+  return allocated(encoder->state, seen_slot(&encoder->seen, (uintptr_t)address | variant));
+}
+
+struct note *encoder_note(struct encoder *encoder, size_t head) {
+  uint32_t number;
+  if (encoder->bytes.failed) raise_out_of_memory(encoder->state);
+  memcpy(&number, encoder->bytes.bytes + head, sizeof number);
+  if (number == 0) {
+    struct note *note = allocated(encoder->state, buffer_extend(&encoder->notes, sizeof *note));
+    *note = (struct note){0};
+    number = (uint32_t)(encoder->notes.size / sizeof *note);
+    memcpy(encoder->bytes.bytes + head, &number, sizeof number);
+  }
+  return (struct note *)encoder->notes.bytes + number - 1;
+}
+
+void encoder_write_again(struct encoder *encoder, enum tag tag, size_t head) {
+  if (head & IN_PROGRESS)
+    encoder_refuse(encoder, -1, "what its __transfer returns leads back to it");
+  const struct note *note = encoder_note(encoder, head);
+  uint32_t number = (uint32_t)(note - (struct note *)encoder->notes.bytes) + 1;
+  encoder_write(encoder, tag, &number, sizeof number);
+}
+
+uint32_t encoder_add_object(struct encoder *encoder, void *object) {
+  buffer_add(&encoder->objects, &object, sizeof object);
+  return (uint32_t)(encoder->objects.size / sizeof object) - 1;
+}
+
+void encoder_anchor(struct encoder *encoder, int index) {
+  lua_State *L = encoder->state;
+  if (!lua_topointer(L, index)) return;
+  lua_pushvalue(L, index);
+  if (lua_isnil(L, encoder->anchor)) {
+    lua_newtable(L);
+    lua_replace(L, encoder->anchor);
+  }
+  lua_rawseti(L, encoder->anchor, (lua_Integer)lua_rawlen(L, encoder->anchor) + 1);
+}
+
+struct frame *encoder_push_frame(struct encoder *encoder, enum frame_kind kind, size_t head) {
+  lua_State *L = encoder->state;
+  if (encoder_depth(encoder) >= TRANSFER_MAX_DEPTH) {
+    lua_pushfstring(L, "it is nested more than %d levels deep", TRANSFER_MAX_DEPTH);
+    encoder_refuse(encoder, -2, lua_tostring(L, -1));
+  }
+  luaL_checkstack(L, LUA_MINSTACK, "value nested too deeply to transfer");
+  struct frame *frame = allocated(L, buffer_extend(&encoder->frames, sizeof *frame));
+  *frame = (struct frame){.kind = kind, .slot = lua_gettop(L), .head = head};
+  return frame;
+}
+
+void encoder_pop_frame(struct encoder *encoder) {
+  lua_settop(encoder->state, encoder_frame(encoder)->slot - 1);
+  encoder->frames.size -= sizeof(struct frame);
+}
+
+void encoder_check_guard(struct encoder *encoder, int index) {
+  lua_State *L = encoder->state;
+  if (!encoder->codec->has_guards) return;
+  lua_pushvalue(L, index);
+  if (codec_lookup(L, encoder->codec, TABLE_GUARDED) != LUA_TNIL) lua_call(L, 0, 1);
+  if (lua_isstring(L, -1)) encoder_refuse(encoder, index, lua_tostring(L, -1));
+  lua_pop(L, 1);
+}
+
+static bool push_name(struct encoder *encoder, int index, bool thorough) {
+  lua_State *L = encoder->state;
+  if (exports_push_name(L, encoder->codec, index)) return true;
+  if (encoder->has_fresh_exports && !thorough) return false;
+  encoder->has_fresh_exports = true;
+  return exports_refresh(L, encoder->codec, thorough) &&
+         exports_push_name(L, encoder->codec, index);
+}
+
+bool encoder_write_named(struct encoder *encoder, bool thorough) {
+  lua_State *L = encoder->state;
+  int index = lua_gettop(L);
+  if (!push_name(encoder, index, thorough)) return false;
+  encoder_check_guard(encoder, index);
+  size_t size;
+  const char *name = lua_tolstring(L, -1, &size);
+  encoder_write(encoder, TAG_NAMED, &size, sizeof size);
+  buffer_add(&encoder->bytes, name, size);
+  lua_pop(L, 2);
+  return true;
+}
+
+static void write_long_string(struct encoder *encoder) {
+  size_t size;
+  const char *text = lua_tolstring(encoder->state, -1, &size);
+  uint64_t *head = encoder_seen(encoder, text, 0);
+  if (*head) {
+    encoder_write_again(encoder, TAG_AGAIN, *head);
+  } else {
+    *head = encoder_write(encoder, TAG_LONG_STRING, &(uint32_t){0}, sizeof(uint32_t));
+    buffer_add(&encoder->bytes, &size, sizeof size);
+    buffer_add(&encoder->bytes, text, size);
+  }
+}
+
+static void call_transfer(struct encoder *encoder, int value) {
+  lua_State *L = encoder->state;
+  lua_pushvalue(L, value);
+  if (!codec_try(L, encoder->codec, 1, LUA_MULTRET)) {
+    const char *reason = push_description(L, encoder->codec, -1);
+    encoder_refuse(encoder, value, lua_pushfstring(L, "its __transfer raised: %s", reason));
+  }
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  bool is_callable = lua_isfunction(L, value + 1);
+  if (!is_callable && lua_gettop(L) > value &&
+      luaL_getmetafield(L, value + 1, "__call") != LUA_TNIL) {
+    is_callable = true;
+    lua_pop(L, 1);
+  }
+  if (!is_callable) encoder_refuse(encoder, value, "its __transfer must return a function first");
+}
+
+bool encoder_begin_rebuild(struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  int value = lua_gettop(L) - 1;
+  call_transfer(encoder, value);
+  int count = lua_gettop(L) - value;
+  for (int i = 1; i <= count; i++) encoder_anchor(encoder, value + i);
+  uint32_t head[] = {0, (uint32_t)count};
+  size_t offset = encoder_write(encoder, TAG_REBUILD, head, sizeof head);
+  *encoder_seen(encoder, lua_topointer(L, value), 0) = offset | IN_PROGRESS;
+  struct frame *frame = encoder_push_frame(encoder, FRAME_REBUILD, offset);
+  frame->slot = value;
+  frame->count = count;
+  return true;
+}
+
+static void continue_rebuild(struct encoder *encoder) {
+  struct frame *frame = encoder_frame(encoder);
+  while (frame->written < frame->count) {
+    lua_pushvalue(encoder->state, frame->slot + ++frame->written);
+    if (encoder_begin(encoder)) return;
+  }
+  *encoder_seen(encoder, lua_topointer(encoder->state, frame->slot), 0) = frame->head;
+  encoder_pop_frame(encoder);
+}
+
+static const char *const make_it_there =
+    "make it in the task, or once per worker in the pool's init, or give it a __transfer "
+    "metamethod";
+
+static bool begin_userdata(struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  const struct handle *handle = handle_test(L, -1);
+  if (handle && handle->kind != OBJECT_INTERNAL) {
+    uint32_t number = encoder_add_object(encoder, handle_object(L, handle));
+    encoder_write(encoder, TAG_HANDLE, &number, sizeof number);
+    if (handle->kind == OBJECT_FUTURE) handle_remember(L, -1);
+    lua_pop(L, 1);
+    return false;
+  }
+  uint64_t head = *encoder_seen(encoder, lua_topointer(L, -1), 0);
+  if (head) {
+    encoder_write_again(encoder, TAG_AGAIN, head);
+    lua_pop(L, 1);
+    return false;
+  }
+  if (encoder_write_named(encoder, false)) return false;
+  if (luaL_getmetafield(L, -1, "__transfer") != LUA_TNIL) return encoder_begin_rebuild(encoder);
+  encoder_refuse(encoder, -1, make_it_there);
+}
+
+static void write_c_function(struct encoder *encoder) {
+  if (encoder_write_named(encoder, false) || encoder_write_named(encoder, true)) return;
+  encoder_refuse(encoder, -1,
+                 "no loaded module exports it; make it in the task, or in the pool's init");
+}
+
+bool encoder_begin(struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  if (!encoder_write_simple(encoder, -1)) {
+    switch (lua_type(L, -1)) {
+      case LUA_TTABLE: return encoder_begin_table(encoder);
+      case LUA_TUSERDATA: return begin_userdata(encoder);
+      case LUA_TSTRING: write_long_string(encoder); break;
+      case LUA_TFUNCTION:
+        if (!lua_iscfunction(L, -1)) return encoder_begin_function(encoder);
+        write_c_function(encoder);
+        return false;
+      default: encoder_refuse(encoder, -1, "pass a function, and make the coroutine in the task");
+    }
+  }
+  lua_pop(L, 1);
+  return false;
+}
+
+static void write_value(struct encoder *encoder) {
+  encoder_begin(encoder);
+  while (encoder->frames.size > 0) {
+    switch (encoder_frame(encoder)->kind) {
+      case FRAME_TABLE: encoder_continue_table(encoder); break;
+      case FRAME_FUNCTION: encoder_continue_function(encoder); break;
+      default: continue_rebuild(encoder);
+    }
+  }
+}
+
+/* Sealed here, while the anchor still keeps every object that the message mentions. */
+static bool seal(struct encoder *encoder) {
+  struct message *message = encoder->message;
+  buffer_add(&encoder->bytes, encoder->notes.bytes, encoder->notes.size);
+  buffer_add(&encoder->bytes, encoder->objects.bytes, encoder->objects.size);
+  if (encoder->objects.failed) return false;
+  if (!message_seal(message, &encoder->bytes, encoder->objects.size / sizeof(void *))) return false;
+  message->value_count = (uint32_t)encoder->encoding->count;
+  message->note_count = (uint32_t)(encoder->notes.size / sizeof(struct note));
+  return true;
+}
+
+/* Takes the encoder, then the values that are left. */
+static int write_rest(lua_State *L) {
+  struct encoder *encoder = lua_touserdata(L, 1);
+  int last = lua_gettop(L);
+  lua_pushnil(L);
+  encoder->anchor = last + 1;
+  for (int index = 2; index <= last; index++, encoder->position++) {
+    if (encoder_write_simple(encoder, index)) continue;
+    lua_pushvalue(L, index);
+    write_value(encoder);
+  }
+  if (!seal(encoder)) raise_out_of_memory(L);
+  return 0;
+}
+
+static int write_rest_protected(struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  const struct encoding *encoding = encoder->encoding;
+  lua_pushcfunction(L, write_rest);
+  lua_pushlightuserdata(L, encoder);
+  for (int i = encoder->position; i < encoding->count; i++) lua_pushvalue(L, encoding->first + i);
+  return lua_pcall(L, 1 + encoding->count - encoder->position, 0, 0);
+}
+
+void transfer_encode(lua_State *L, struct codec *codec, struct encoding *encoding,
+                     struct message *message) {
+  char bytes[512];
+  struct note notes[4];
+  void *objects[8];
+  struct frame frames[4];
+  struct encoder encoder; /* too large to zero for every task */
+  encoder.state = L;
+  encoder.codec = codec;
+  encoder.encoding = encoding;
+  encoder.message = message;
+  encoder.position = 0;
+  encoder.has_fresh_exports = false;
+  encoder.plain_metatable = NULL;
+  encoder.bytes = BUFFER_OVER(bytes);
+  encoder.notes = BUFFER_OVER(notes);
+  encoder.objects = BUFFER_OVER(objects);
+  encoder.frames = BUFFER_OVER(frames);
+  encoder.seen.count = 0;
+  encoder.seen.table = NULL;
+  luaL_checkstack(L, encoding->count + 2, "too many values to transfer");
+  while (encoder.position < encoding->count &&
+         encoder_write_simple(&encoder, encoding->first + encoder.position)) {
+    encoder.position++;
+  }
+  bool is_simple = encoder.position == encoding->count;
+  bool is_sealed = is_simple ? seal(&encoder) : write_rest_protected(&encoder) == LUA_OK;
+  buffer_free(&encoder.bytes);
+  buffer_free(&encoder.notes);
+  buffer_free(&encoder.objects);
+  buffer_free(&encoder.frames);
+  seen_free(&encoder.seen);
+  if (!is_sealed && is_simple) raise_out_of_memory(L);
+  if (!is_sealed) raise_top(L);
+}

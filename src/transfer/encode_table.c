@@ -1,0 +1,145 @@
+#include "transfer/encoder.h"
+
+static bool is_metatable_wanted(const struct encoder *encoder) {
+  return encoder->frames.size > 0 && encoder_frame(encoder)->part == PART_METATABLE;
+}
+
+/* A copy keeps its original's identity, however many states it passes through. */
+static void write_identity(struct encoder *encoder, int index, size_t head) {
+  lua_State *L = encoder->state;
+  if (encoder_note(encoder, head)->identity != 0) return;
+  lua_pushvalue(L, index);
+  codec_lookup(L, encoder->codec, TABLE_IDENTITY_OF);
+  lua_Integer identity = lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  if (identity == 0) {
+    identity = (lua_Integer)unique_number();
+    lua_pushinteger(L, identity);
+    lua_pushvalue(L, index);
+    codec_remember(L, encoder->codec, TABLE_ORIGINAL_OF);
+    lua_pushvalue(L, index);
+    lua_pushinteger(L, identity);
+    codec_remember(L, encoder->codec, TABLE_IDENTITY_OF);
+  }
+  encoder_note(encoder, head)->identity = (uint64_t)identity;
+}
+
+static void mark_as_metatable(struct encoder *encoder, size_t head) {
+  write_identity(encoder, lua_gettop(encoder->state), head);
+  encoder_note(encoder, head)->flags |= NOTE_METATABLE;
+}
+
+/* Returns whether it has pushed a `__transfer`. */
+static bool inspect_metatable(struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  if (!lua_getmetatable(L, -1)) return false;
+  const void *metatable = lua_topointer(L, -1);
+  lua_pop(L, 1);
+  if (metatable == encoder->plain_metatable) return false;
+  if (luaL_getmetafield(L, -1, "__transfer") != LUA_TNIL) return true;
+  if (luaL_getmetafield(L, -1, "__gc") != LUA_TNIL) {
+    encoder_refuse(encoder, -2,
+                   "its __gc would run for the copy too; pass its data, or give it a __transfer "
+                   "metamethod");
+  }
+  encoder->plain_metatable = metatable;
+  return false;
+}
+
+static bool write_error_metatable(struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  codec_push_table(L, encoder->codec, TABLE_ERROR_METATABLE);
+  bool matches = lua_rawequal(L, -1, -2);
+  if (matches) encoder_write(encoder, TAG_ERROR_METATABLE, NULL, 0);
+  lua_pop(L, matches ? 2 : 1);
+  return matches;
+}
+
+bool encoder_begin_table(struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  bool is_metatable = is_metatable_wanted(encoder);
+  uint64_t *seen = encoder_seen(encoder, lua_topointer(L, -1), 0);
+  if (*seen) {
+    encoder_write_again(encoder, TAG_AGAIN, *seen);
+    if (is_metatable) mark_as_metatable(encoder, *seen);
+    lua_pop(L, 1);
+    return false;
+  }
+  if (is_metatable && write_error_metatable(encoder)) return false;
+  if (encoder_write_named(encoder, false)) return false;
+  if (inspect_metatable(encoder)) return encoder_begin_rebuild(encoder);
+  size_t head = *seen =
+      encoder_write(encoder, TAG_TABLE, &(struct table_head){0}, sizeof(struct table_head));
+  if (is_metatable) mark_as_metatable(encoder, head);
+  bool is_variable = encoder->frames.size == 0 || encoder_frame(encoder)->kind == FRAME_FUNCTION;
+  encoder_push_frame(encoder, FRAME_TABLE, head)->is_variable = is_variable;
+  lua_pushnil(L);
+  return true;
+}
+
+static bool continues_array(lua_State *L, const struct frame *frame) {
+  return frame->pair_count == 0 && lua_isinteger(L, -2) &&
+         lua_tointeger(L, -2) == (lua_Integer)frame->array_count + 1;
+}
+
+static bool has_just_written_metamethod(const struct encoder *encoder, size_t start) {
+  const char *key = encoder->bytes.bytes + start;
+  return encoder->bytes.size >= start + 4 && key[0] == TAG_SHORT_STRING && key[2] == '_' &&
+         key[3] == '_';
+}
+
+/* With a key and a value on top. Returns whether the key got a frame of its own. */
+static bool begin_key(struct encoder *encoder, struct frame *frame) {
+  size_t start = encoder->bytes.size;
+  frame->pair_count++;
+  if (encoder_write_simple(encoder, -2)) {
+    frame->is_class |= has_just_written_metamethod(encoder, start);
+    return false;
+  }
+  frame->part = PART_KEY;
+  lua_pushvalue(encoder->state, -2);
+  return encoder_begin(encoder);
+}
+
+static bool begin_value(struct encoder *encoder, struct frame *frame) {
+  frame->part = PART_VALUE;
+  if (!encoder_write_simple(encoder, -1)) return encoder_begin(encoder);
+  lua_pop(encoder->state, 1);
+  return false;
+}
+
+/* The task may make objects of a class that it was only handed, or of an empty marker table. */
+static void end_fields(struct encoder *encoder, const struct frame *frame) {
+  if (encoder->bytes.failed) raise_out_of_memory(encoder->state);
+  uint32_t counts[] = {frame->array_count, frame->pair_count};
+  memcpy(encoder->bytes.bytes + frame->head + offsetof(struct table_head, array_count), counts,
+         sizeof counts);
+  bool is_marker = frame->is_variable && frame->array_count == 0 && frame->pair_count == 0;
+  if (frame->is_class || is_marker) write_identity(encoder, frame->slot, frame->head);
+}
+
+void encoder_continue_table(struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  struct frame *frame = encoder_frame(encoder);
+  if (frame->part == PART_METATABLE) {
+    encoder_pop_frame(encoder);
+    return;
+  }
+  if (frame->part == PART_KEY && begin_value(encoder, frame)) return;
+  while (lua_next(L, frame->slot)) {
+    if (continues_array(L, frame)) {
+      frame->array_count++;
+    } else if (begin_key(encoder, frame)) {
+      return;
+    }
+    if (begin_value(encoder, frame)) return;
+  }
+  end_fields(encoder, frame);
+  frame->part = PART_METATABLE;
+  if (!lua_getmetatable(L, frame->slot)) {
+    encoder_write(encoder, TAG_NIL, NULL, 0);
+  } else if (encoder_begin_table(encoder)) {
+    return;
+  }
+  encoder_pop_frame(encoder);
+}

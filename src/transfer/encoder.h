@@ -1,0 +1,135 @@
+/* What the encoder's files share. A value that has parts gets a frame, and stays on the Lua stack
+ * while they are written. */
+#pragma once
+
+#include "transfer/code.h"
+#include "transfer/format.h"
+#include "transfer/seen.h"
+#include "transfer/transfer.h"
+
+enum frame_kind { FRAME_TABLE, FRAME_FUNCTION, FRAME_REBUILD };
+
+/* Which part a frame is writing. */
+enum frame_part { PART_VALUE, PART_KEY, PART_METATABLE, PART_UPVALUE, PART_GLOBAL };
+
+struct frame {
+  uint8_t kind;
+  uint8_t part;
+  bool is_class;    /* a table that may come back as a metatable */
+  bool is_variable; /* a table that is itself an upvalue or a global */
+  int slot;         /* where the value is on the stack; a table's current key is next to it */
+  size_t head;      /* the offset of its note number */
+  union {
+    struct {
+      uint32_t array_count;
+      uint32_t pair_count;
+    };
+    struct {
+      const struct code *code;
+      int upvalue;
+      size_t next_global;
+      size_t environment; /* the offset of its note number */
+    };
+    struct {
+      int count;
+      int written;
+    };
+  };
+};
+
+struct encoder {
+  lua_State *state;
+  struct codec *codec;
+  struct encoding *encoding;
+  struct message *message;
+  int position; /* among the values of the message, from 0 */
+  int anchor;   /* a stack slot for a table that keeps temporaries, whose addresses are in `seen` */
+  bool has_fresh_exports;
+  const void *plain_metatable; /* the last one found to have neither __gc nor __transfer */
+  struct buffer bytes;
+  struct buffer notes;
+  struct buffer objects;
+  struct buffer frames;
+  struct seen seen;
+};
+
+/* Writes the value on top and pops it, or, if it has parts, gives it a frame and returns true. */
+bool encoder_begin(struct encoder *encoder);
+struct frame *encoder_push_frame(struct encoder *encoder, enum frame_kind kind, size_t head);
+void encoder_pop_frame(struct encoder *encoder);
+
+/* The slot of the value at `address`, where 0 means unseen. Variant 1 is a second use of it. */
+uint64_t *encoder_seen(struct encoder *encoder, const void *address, unsigned variant);
+
+/* The note of the value whose note number is at `head`; it gets one now if it has none. */
+struct note *encoder_note(struct encoder *encoder, size_t head);
+void encoder_write_again(struct encoder *encoder, enum tag tag, size_t head);
+uint32_t encoder_add_object(struct encoder *encoder, void *object);
+void encoder_anchor(struct encoder *encoder, int index);
+
+/* Raises if a guard says that the module at a positive index cannot cross by name now. */
+void encoder_check_guard(struct encoder *encoder, int index);
+
+/* If the value on top has a name, writes that, pops it, and returns true. */
+bool encoder_write_named(struct encoder *encoder, bool thorough);
+
+bool encoder_begin_table(struct encoder *encoder);
+void encoder_continue_table(struct encoder *encoder);
+bool encoder_begin_function(struct encoder *encoder);
+void encoder_continue_function(struct encoder *encoder);
+
+/* Begins the value on top, whose `__transfer` is above it. */
+bool encoder_begin_rebuild(struct encoder *encoder);
+
+/* Raises the `transfer` error for the value at `index`, with its path. */
+_Noreturn void encoder_refuse(struct encoder *encoder, int index, const char *advice);
+
+static inline size_t encoder_depth(const struct encoder *encoder) {
+  return encoder->frames.size / sizeof(struct frame);
+}
+
+static inline struct frame *encoder_frame(const struct encoder *encoder) {
+  return (struct frame *)(encoder->frames.bytes + encoder->frames.size) - 1;
+}
+
+/* Returns the offset of what follows the tag. A failed write shows in `bytes.failed`. */
+static inline size_t encoder_write(struct encoder *encoder, enum tag tag, const void *body,
+                                   size_t size) {
+  char *room = buffer_extend(&encoder->bytes, 1 + size);
+  if (!room) return 0;
+  *room = (char)tag;
+  if (size > 0) memcpy(room + 1, body, size);
+  return encoder->bytes.size - size;
+}
+
+/* Writes a value that has no parts and no identity, without popping it. Never raises. */
+static inline bool encoder_write_simple(struct encoder *encoder, int index) {
+  lua_State *L = encoder->state;
+  switch (lua_type(L, index)) {
+    case LUA_TNUMBER:
+      if (lua_isinteger(L, index)) {
+        encoder_write(encoder, TAG_INTEGER, &(lua_Integer){lua_tointeger(L, index)},
+                      sizeof(lua_Integer));
+      } else {
+        encoder_write(encoder, TAG_FLOAT, &(lua_Number){lua_tonumber(L, index)},
+                      sizeof(lua_Number));
+      }
+      return true;
+    case LUA_TSTRING: {
+      size_t size;
+      const char *text = lua_tolstring(L, index, &size);
+      if (size >= LONG_STRING) return false;
+      encoder_write(encoder, TAG_SHORT_STRING, &(uint8_t){(uint8_t)size}, 1);
+      buffer_add(&encoder->bytes, text, size);
+      return true;
+    }
+    case LUA_TNIL: encoder_write(encoder, TAG_NIL, NULL, 0); return true;
+    case LUA_TBOOLEAN:
+      encoder_write(encoder, lua_toboolean(L, index) ? TAG_TRUE : TAG_FALSE, NULL, 0);
+      return true;
+    case LUA_TLIGHTUSERDATA:
+      encoder_write(encoder, TAG_POINTER, &(void *){lua_touserdata(L, index)}, sizeof(void *));
+      return true;
+    default: return false;
+  }
+}

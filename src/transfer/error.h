@@ -1,0 +1,27 @@
+/* Error objects: Lua's view of a failure. */
+#pragma once
+
+#include "transfer/origin.h"
+
+void error_open(lua_State *L, const struct codec *codec);
+bool error_test(lua_State *L, const struct codec *codec, int index);
+
+/* Replaces the message on top with an error object that says where it was made. */
+void error_make(lua_State *L, const struct codec *codec, enum failure_kind kind);
+_Noreturn void error_raise(lua_State *L, const struct codec *codec, enum failure_kind kind,
+                           const char *format, ...);
+
+/* Replaces the raised value on top with an error object, unless it is one. The traceback starts at
+ * `level`. */
+void error_wrap(lua_State *L, const struct codec *codec, int level);
+
+void error_push(lua_State *L, struct codec *codec, const struct failure *failure);
+
+/* Pops an error object, and returns its failure. `prefix` goes before the message, if not NULL. */
+struct failure *error_to_failure(lua_State *L, struct codec *codec, const char *prefix);
+
+/* Pushes any value as text for a message, whatever its `__tostring` does. */
+const char *push_description(lua_State *L, const struct codec *codec, int index);
+
+/* Pushes the buffer's text. The buffer is freed even if that raises. */
+void push_and_free_buffer(lua_State *L, struct buffer *text);

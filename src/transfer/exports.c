@@ -1,0 +1,246 @@
+/* The sender's side: an index from values to their names. */
+#include "transfer/exports.h"
+
+#include <lualib.h>
+
+#include "transfer/standard.h"
+
+/* A table with more fields than this is data, and is not searched further. */
+#define MOST_FIELDS 4096
+#define FIELD_DEPTH 2
+
+struct scan {
+  lua_State *state;
+  int names;
+  const char *module;
+  size_t budget;
+  lua_Debug loader; /* of a module from package.preload; `source` is NULL otherwise */
+};
+
+static bool has_name(lua_State *L, int names, int index) {
+  lua_pushvalue(L, index);
+  bool found = lua_rawget(L, names) != LUA_TNIL;
+  lua_pop(L, 1);
+  return found;
+}
+
+/* With a value and its name on top. The first name wins. */
+static void record(lua_State *L, int names) {
+  if (has_name(L, names, -2)) return;
+  lua_pushvalue(L, -2);
+  lua_pushvalue(L, -2);
+  lua_rawset(L, names);
+}
+
+static void push_step(lua_State *L, int name, const char *step) {
+  lua_pushvalue(L, name);
+  lua_pushlstring(L, "", 1);
+  lua_pushstring(L, step);
+  lua_concat(L, 3);
+}
+
+static const char *plain_string(lua_State *L, int index) {
+  size_t size;
+  const char *text = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &size) : NULL;
+  return text && strlen(text) == size && *text != UPVALUE_STEP ? text : NULL;
+}
+
+bool looks_like_class(lua_State *L, int index) {
+  index = lua_absindex(L, index);
+  int fields = 0;
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
+    const char *key = plain_string(L, -2);
+    bool found = key && strncmp(key, "__", 2) == 0;
+    if (found || ++fields > MOST_FIELDS) {
+      lua_pop(L, 2);
+      return found;
+    }
+  }
+  return false;
+}
+
+static bool strip_suffix(const char *text, size_t *size, const char *suffix) {
+  size_t length = strlen(suffix);
+  if (*size < length || memcmp(text + *size - length, suffix, length) != 0) return false;
+  *size -= length;
+  return true;
+}
+
+/* Whether the chunk is "@.../a/b.lua" or "@.../a/b/init.lua" for module "a.b". */
+static bool is_file_of(const char *source, size_t size, const char *module) {
+  size_t length = strlen(module);
+  if (*source != '@' || !strip_suffix(source, &size, ".lua")) return false;
+  if (!strip_suffix(module, &(size_t){length}, "init")) strip_suffix(source, &size, "/init");
+  if (size <= length) return false;
+  const char *path = source + size - length;
+  for (size_t i = 0; i < length; i++) {
+    if (path[i] != module[i] && (path[i] != '/' || module[i] != '.')) return false;
+  }
+  return path[-1] == '/' || path - 1 == source;
+}
+
+static bool is_inside(const lua_Debug *function, const lua_Debug *loader) {
+  bool is_within_lines =
+      loader->linedefined == 0 || (function->linedefined >= loader->linedefined &&
+                                   function->lastlinedefined <= loader->lastlinedefined);
+  return strcmp(function->source, loader->source) == 0 && is_within_lines;
+}
+
+/* A function that the program put into the module is not the receiver's. Stripped code does not say
+ * where it is from, and is taken to be the module's. */
+static bool is_defined_by_module(const struct scan *scan, int index) {
+  lua_Debug function;
+  lua_pushvalue(scan->state, index);
+  lua_getinfo(scan->state, ">S", &function);
+  if (scan->loader.source) return is_inside(&function, &scan->loader);
+  return strcmp(function.source, "=?") == 0 ||
+         is_file_of(function.source, function.srclen, scan->module);
+}
+
+/* A module's private metatable is found through the functions that use it. */
+static void scan_upvalues(const struct scan *scan, int function, int name) {
+  lua_State *L = scan->state;
+  for (int i = 1; lua_getupvalue(L, function, i); i++) {
+    if (lua_istable(L, -1) && !has_name(L, scan->names, -1) && looks_like_class(L, -1)) {
+      push_step(L, name, (const char[]){UPVALUE_STEP, (char)i, '\0'});
+      record(L, scan->names);
+    }
+    lua_settop(L, name);
+  }
+}
+
+static void scan_fields(struct scan *scan, int depth);
+
+/* With a value and its name on top. */
+static void scan_value(struct scan *scan, int depth) {
+  lua_State *L = scan->state;
+  int name = lua_gettop(L);
+  int value = name - 1;
+  if (lua_istable(L, value)) {
+    if (looks_like_class(L, value)) record(L, scan->names);
+    if (depth < FIELD_DEPTH) scan_fields(scan, depth + 1);
+  } else if (lua_iscfunction(L, value) || lua_type(L, value) == LUA_TUSERDATA) {
+    if (!standard_find(lua_tocfunction(L, value))) record(L, scan->names);
+  } else if (is_defined_by_module(scan, value)) {
+    record(L, scan->names);
+    scan_upvalues(scan, value, name);
+  }
+}
+
+static bool can_have_name(lua_State *L, int index) {
+  int type = lua_type(L, index);
+  return type == LUA_TTABLE || type == LUA_TFUNCTION || type == LUA_TUSERDATA;
+}
+
+/* With a table and its name on top. */
+static void scan_fields(struct scan *scan, int depth) {
+  lua_State *L = scan->state;
+  int name = lua_gettop(L);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_pushnil(L);
+  for (int fields = 0; fields < MOST_FIELDS && lua_next(L, name - 1); fields++) {
+    const char *key = scan->budget > 0 ? plain_string(L, -2) : NULL;
+    if (key && can_have_name(L, -1) && !has_name(L, scan->names, -1)) {
+      scan->budget--;
+      push_step(L, name, key);
+      scan_value(scan, depth);
+    }
+    lua_settop(L, name + 1);
+  }
+  lua_settop(L, name);
+}
+
+/* With a module and its name on top. */
+static void scan_module(lua_State *L, int names, const char *module) {
+  struct scan scan = {L, names, module, (size_t)4 * MOST_FIELDS, {0}};
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  lua_pushstring(L, module);
+  if (lua_rawget(L, -2) == LUA_TFUNCTION) {
+    lua_pushvalue(L, -1);
+    lua_getinfo(L, ">S", &scan.loader);
+  }
+  lua_pop(L, 2);
+  if (lua_istable(L, -2)) scan_fields(&scan, 1);
+  if (lua_isfunction(L, -2)) scan_upvalues(&scan, lua_gettop(L) - 1, lua_gettop(L));
+}
+
+static void record_standard_field(lua_State *L, int names, int loaded, const char *library,
+                                  const char *field) {
+  int top = lua_gettop(L);
+  if (lua_getfield(L, loaded, library) == LUA_TTABLE) {
+    lua_pushstring(L, library);
+    lua_pushstring(L, field);
+    if (lua_rawget(L, top + 1) != LUA_TNIL) {
+      push_step(L, top + 2, field);
+      record(L, names);
+    }
+  }
+  lua_settop(L, top);
+}
+
+/* A module's own name is better than a field of another, and the standard names best of all. */
+enum pass { PASS_STANDARD, PASS_MODULES, PASS_EXPORTS };
+
+static void scan_loaded(lua_State *L, int names, int loaded, enum pass pass) {
+  int key = lua_gettop(L) + 1;
+  for (lua_pushnil(L); lua_next(L, loaded); lua_settop(L, key)) {
+    const char *module = plain_string(L, key);
+    if (!module || !can_have_name(L, -1)) continue;
+    if (standard_is_library(module) != (pass == PASS_STANDARD)) continue;
+    lua_pushvalue(L, key);
+    if (pass != PASS_EXPORTS) {
+      record(L, names);
+    } else if (!lua_istable(L, -2) || lua_topointer(L, -2) != codec_find(L)->globals) {
+      scan_module(L, names, module);
+    }
+  }
+}
+
+static void rebuild(lua_State *L, struct codec *codec, int loaded) {
+  lua_createtable(L, 0, 32);
+  int names = lua_gettop(L);
+  scan_loaded(L, names, loaded, PASS_STANDARD);
+  record_standard_field(L, names, loaded, LUA_IOLIBNAME, "stdin");
+  record_standard_field(L, names, loaded, LUA_IOLIBNAME, "stdout");
+  record_standard_field(L, names, loaded, LUA_IOLIBNAME, "stderr");
+  record_standard_field(L, names, loaded, LUA_LOADLIBNAME, "loaded");
+  scan_loaded(L, names, loaded, PASS_MODULES);
+  scan_loaded(L, names, loaded, PASS_EXPORTS);
+  codec_replace_table(L, codec, TABLE_NAMES);
+}
+
+/* The index keeps the modules alive, so a different module has a different address. */
+static uint64_t fingerprint(lua_State *L, int loaded) {
+  uint64_t sum = 1;
+  for (lua_pushnil(L); lua_next(L, loaded); lua_pop(L, 1)) {
+    uint64_t mixed = (uintptr_t)lua_topointer(L, -1) * 0x9E3779B97F4A7C15U;
+    sum += mixed ^ mixed >> 29;
+  }
+  return sum;
+}
+
+bool exports_refresh(lua_State *L, struct codec *codec, bool thorough) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  codec_push_table(L, codec, TABLE_LOADED);
+  int loaded = lua_gettop(L);
+  uint64_t current = fingerprint(L, loaded);
+  bool is_stale = thorough || current != codec->loaded_fingerprint;
+  if (is_stale) rebuild(L, codec, loaded);
+  codec->loaded_fingerprint = current;
+  lua_pop(L, 1);
+  return is_stale;
+}
+
+bool exports_push_name(lua_State *L, const struct codec *codec, int index) {
+  lua_pushvalue(L, index);
+  if (codec_lookup(L, codec, TABLE_NAMES) != LUA_TNIL) return true;
+  lua_pop(L, 1);
+  lua_CFunction function = lua_tocfunction(L, index);
+  const struct standard_function *standard = function ? standard_find(function) : NULL;
+  if (!standard) return false;
+  lua_pushfstring(L, "%s%c%s", standard->library, '\0', standard->name);
+  lua_pushvalue(L, index);
+  lua_pushvalue(L, -2);
+  codec_remember(L, codec, TABLE_NAMES);
+  return true;
+}

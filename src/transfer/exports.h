@@ -1,0 +1,28 @@
+/* Values that cross by name: loaded modules, and what they export.
+ *
+ * A name is the module's, then up to three steps, each after a zero byte. A step is a field, or
+ * UPVALUE_STEP and the number of an upvalue. */
+#pragma once
+
+#include "transfer/codec.h"
+
+#define UPVALUE_STEP '\1'
+
+/* Brings the index up to date with package.loaded, or with `thorough` with every module's fields.
+ * Returns whether it has changed. */
+bool exports_refresh(lua_State *L, struct codec *codec, bool thorough);
+
+/* Pushes the name of the value at a positive index and returns true, or pushes nothing. */
+bool exports_push_name(lua_State *L, const struct codec *codec, int index);
+
+/* Pushes this state's value of that name, loading its module if need be. */
+void exports_push_value(lua_State *L, const struct codec *codec, const char *name, size_t size);
+
+/* Replaces a task's name on top, "module.function", with that function. */
+void exports_resolve_task(lua_State *L, const struct codec *codec);
+
+/* Pushes the name on top as a person would write it. */
+const char *exports_push_readable(lua_State *L);
+
+/* Whether the table has a key that starts with two underscores. */
+bool looks_like_class(lua_State *L, int index);

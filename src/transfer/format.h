@@ -1,0 +1,64 @@
+/* The bytes of a message. They never leave the process, so numbers are in the machine's order.
+ *
+ *   message  = value... note... object-pointer...
+ *   table    = TABLE note-number array-count pair-count value... (key value)... metatable-or-NIL
+ *   function = FUNCTION note-number function-head upvalue...
+ *   upvalue  = (JOIN note-number index | value | environment) [GLOBALS (name value)... NIL]
+ *
+ * Whatever can be met twice starts with a note number, which stays 0 until there is something to
+ * say about it. The decoder remembers only the values that have one. */
+#pragma once
+
+#include <stdint.h>
+
+/* Tables, functions and `__transfer` calls inside one another. */
+#define TRANSFER_MAX_DEPTH 200000
+
+/* A string at least this long is sent once, however often it occurs. */
+#define LONG_STRING 64
+
+enum tag {
+  TAG_NIL,
+  TAG_FALSE,
+  TAG_TRUE,
+  TAG_INTEGER,
+  TAG_FLOAT,
+  TAG_POINTER,
+  TAG_SHORT_STRING, /* a length byte, and the text */
+  TAG_LONG_STRING,  /* a note number, a size_t, and the text */
+  TAG_TABLE,
+  TAG_FUNCTION,
+  TAG_REBUILD,     /* a note number, a count, and that many values: a function and its arguments */
+  TAG_AGAIN,       /* the note number of an earlier value */
+  TAG_JOIN,        /* shares an upvalue of an earlier function */
+  TAG_ENVIRONMENT, /* a note number; the globals of one or more functions */
+  TAG_GLOBALS,
+  TAG_NAMED,  /* a size_t, and a name as transfer/exports.h has them */
+  TAG_HANDLE, /* an object number */
+  TAG_ERROR_METATABLE,
+  TAG_FIRST_RESULT /* the object number of a future that is done */
+};
+
+struct table_head {
+  uint32_t note;
+  uint32_t array_count;
+  uint32_t pair_count;
+};
+
+/* The id and the count repeat the code object, which a cache hit thus never has to read. */
+struct __attribute__((packed)) function_head {
+  uint32_t note;
+  uint32_t object;
+  uint64_t code_id;
+  uint8_t upvalue_count;
+};
+
+enum note_flag {
+  NOTE_METATABLE = 1, /* the table is a metatable in this message */
+  NOTE_PRIVATE = 2    /* the environment needs a table of its own */
+};
+
+struct note {
+  uint64_t identity; /* of a table that may come back as a metatable, or 0 */
+  uint64_t flags;
+};

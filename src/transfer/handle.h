@@ -1,0 +1,42 @@
+/* The userdata through which Lua sees a shared object. */
+#pragma once
+
+#include "transfer/codec.h"
+
+struct handle {
+  const void *seal; /* tells a handle from any other userdata of this size */
+  void *object;     /* NULL until it is set, and once it is finalized */
+  struct codec *codec;
+  unsigned generation;
+  uint8_t kind;
+  bool holds;
+};
+
+extern const char *const handle_kind_names[OBJECT_KIND_COUNT];
+
+/* Pushes an empty handle. Make it first, so that no object is unowned while Lua can raise. */
+struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind);
+
+/* Gives the handle a new object's one reference, or raises if that is NULL. */
+void *handle_adopt(lua_State *L, struct handle *handle, void *object);
+
+/* Pushes the state's handle to the object, which the caller keeps alive meanwhile. */
+void handle_push(lua_State *L, struct codec *codec, void *object);
+
+/* Makes the handle at `index` the one that handle_push finds. */
+void handle_remember(lua_State *L, int index);
+
+/* NULL for any other value. */
+struct handle *handle_test(lua_State *L, int index);
+
+/* The object, or an error if it is gone or belongs to the parent of a forked process. */
+void *handle_object(lua_State *L, const struct handle *handle);
+
+int handle_finalize(lua_State *L);
+int handle_equals(lua_State *L);
+
+/* Pushes a userdata that releases `*slot` when it is collected, for objects without a handle. */
+void **keeper_new(lua_State *L);
+
+/* What the keeper at `index` has, or NULL for any other value. */
+void *keeper_object(lua_State *L, int index);

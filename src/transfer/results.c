@@ -1,0 +1,51 @@
+/* The little that combining futures needs to know of their results, without any Lua state. */
+#include "transfer/format.h"
+#include "transfer/transfer.h"
+
+static void add_second_result(struct buffer *text, const char *value) {
+  size_t size;
+  if (*value == TAG_SHORT_STRING) {
+    buffer_add(text, value + 2, (uint8_t)value[1]);
+  } else if (*value == TAG_LONG_STRING) {
+    memcpy(&size, value + 1 + sizeof(uint32_t), sizeof size);
+    buffer_add(text, value + 1 + sizeof(uint32_t) + sizeof size, size);
+  } else {
+    buffer_add_text(text, "the task returned nil and an error value");
+  }
+}
+
+static struct failure *soft_failure(struct future *source, int64_t index) {
+  const struct message *result = future_result(source);
+  const char *bytes = message_bytes(result);
+  if (result->value_count < 2 || bytes[0] != TAG_NIL || bytes[1] == TAG_NIL) return NULL;
+  struct buffer text = {0};
+  add_second_result(&text, bytes + 1);
+  struct failure_facts facts = {.index = index, .fields = {buffer_text(&text)}};
+  const struct task *task = task_of(source);
+  struct failure *failure = task ? task_failure(task, facts, NULL) : future_failure(source, facts);
+  if (!failure_is_shared(failure)) message_copy(&failure->encoded, result);
+  buffer_free(&text);
+  return failure;
+}
+
+static void add_tagged(struct buffer *bytes, enum tag tag, const void *body, size_t size) {
+  buffer_add(bytes, &(char){(char)tag}, 1);
+  buffer_add(bytes, body, size);
+}
+
+static bool list_first_results(struct message *list, const struct edge *edges, size_t count) {
+  struct buffer bytes = {0};
+  add_tagged(&bytes, TAG_TABLE, &(struct table_head){0, (uint32_t)count, 1},
+             sizeof(struct table_head));
+  for (uint32_t i = 0; i < count; i++) add_tagged(&bytes, TAG_FIRST_RESULT, &i, sizeof i);
+  add_tagged(&bytes, TAG_SHORT_STRING, "\1n", 2);
+  add_tagged(&bytes, TAG_INTEGER, &(lua_Integer){(lua_Integer)count}, sizeof(lua_Integer));
+  add_tagged(&bytes, TAG_NIL, NULL, 0);
+  for (size_t i = 0; i < count; i++) buffer_add(&bytes, &edges[i].source, sizeof(void *));
+  bool is_sealed = message_seal(list, &bytes, count);
+  list->value_count = is_sealed;
+  buffer_free(&bytes);
+  return is_sealed;
+}
+
+const struct gather_codec transfer_gather_codec = {soft_failure, list_first_results};

@@ -1,0 +1,59 @@
+#include "transfer/shared.h"
+
+#include "transfer/handle.h"
+#include "transfer/transfer.h"
+
+/* The keeper stops the parcel's address from being used again while it is a key. */
+enum { ENTRY_VALUE = 1, ENTRY_KEEPER };
+
+/* The finalizer of a table that is garbage from the start, and so runs once in each cycle. */
+static int sweep(lua_State *L) {
+  struct codec *codec = codec_find(L);
+  codec->sweeps_shared = false;
+  codec_push_table(L, codec, TABLE_SHARED);
+  for (lua_pushnil(L); lua_next(L, 2); lua_settop(L, 3)) {
+    lua_rawgeti(L, 4, ENTRY_KEEPER);
+    const void *parcel = keeper_object(L, -1);
+    if (parcel && object_is_held(parcel)) {
+      codec->sweeps_shared = true;
+    } else {
+      lua_pushnil(L);
+      lua_rawsetp(L, 2, lua_touserdata(L, 3));
+    }
+  }
+  if (codec->sweeps_shared && lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
+  return 0;
+}
+
+static void start_sweeping(lua_State *L, struct codec *codec) {
+  lua_newtable(L);
+  lua_newtable(L);
+  lua_pushcfunction(L, sweep);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  lua_pop(L, 1);
+  codec->sweeps_shared = true;
+}
+
+static void push_new_entry(lua_State *L, struct codec *codec, struct parcel *parcel) {
+  lua_createtable(L, 2, 0);
+  void **keeper = keeper_new(L);
+  *keeper = object_retain(parcel);
+  lua_rawseti(L, -2, ENTRY_KEEPER);
+  transfer_decode(L, codec, &parcel->message, DECODE_FIRST_RESULT);
+  lua_rawseti(L, -2, ENTRY_VALUE);
+  lua_pushlightuserdata(L, parcel);
+  lua_pushvalue(L, -2);
+  codec_remember(L, codec, TABLE_SHARED);
+  if (!codec->sweeps_shared) start_sweeping(L, codec);
+}
+
+void shared_push(lua_State *L, struct codec *codec, struct parcel *parcel) {
+  lua_pushlightuserdata(L, parcel);
+  if (codec_lookup(L, codec, TABLE_SHARED) == LUA_TNIL) {
+    lua_pop(L, 1);
+    push_new_entry(L, codec, parcel);
+  }
+  lua_rawgeti(L, -1, ENTRY_VALUE);
+  lua_remove(L, -2);
+}

@@ -1,0 +1,7 @@
+/* Parcels that each state decodes only once. */
+#pragma once
+
+#include "transfer/codec.h"
+
+/* Pushes the parcel's first value. The state keeps it for as long as anyone holds the parcel. */
+void shared_push(lua_State *L, struct codec *codec, struct parcel *parcel);

@@ -1,0 +1,38 @@
+/* Lua values to a message and back. Neither direction recurses on the C stack. */
+#pragma once
+
+#include "core/gather.h"
+#include "transfer/codec.h"
+
+struct encoding {
+  int first; /* a positive stack index */
+  int count;
+  const char *noun;         /* for errors: "argument" gives "argument #2" */
+  const char *const *names; /* optional names of the first values, ending with NULL */
+  bool is_numbered;
+  bool to_own_pool; /* the receiver has run the same `init` */
+  /* Set to a borrowed label if the first value is a function that was copied. It lasts as long as
+   * that function and the message do. */
+  struct label *label;
+};
+
+/* Fills `message`, or raises and leaves it alone. */
+void transfer_encode(lua_State *L, struct codec *codec, struct encoding *encoding,
+                     struct message *message);
+
+enum decoding {
+  DECODE_RESULT,
+  DECODE_FIRST_RESULT, /* exactly one value */
+  DECODE_TASK,         /* its first value is the function about to run */
+  DECODE_OWN_TASK,     /* one that this state sent: it gets copies of its metatables too */
+  DECODE_HOOKS         /* the globals that its functions name become this state's */
+};
+
+/* Pushes the values and returns their number. The caller keeps the message alive. */
+int transfer_decode(lua_State *L, struct codec *codec, const struct message *message,
+                    enum decoding decoding);
+
+/* The same for a message that the caller owns, which is cleared even if decoding raises. */
+int transfer_decode_and_clear(lua_State *L, struct codec *codec, struct message *message);
+
+extern const struct gather_codec transfer_gather_codec;
