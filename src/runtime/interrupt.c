@@ -1,0 +1,144 @@
+#include "runtime/interrupt.h"
+
+#include <sched.h>
+#include <signal.h>
+
+#include "runtime/allocator.h"
+#include "runtime/protect.h"
+#include "transfer/error.h"
+
+/* Ignored by default, and rarely used. */
+#ifndef LUAPOOL_SIGNAL
+#define LUAPOOL_SIGNAL SIGURG
+#endif
+
+#define CTRL_C_MESSAGE "interrupted!"
+
+static _Thread_local struct engine *volatile listener;
+static struct sigaction earlier_action;
+
+static bool is_stop_pending(const struct interpreter *interpreter) {
+  const struct activation *activation = interpreter ? interpreter->activation : NULL;
+  return activation && activation->stop && atomic_load(activation->stop);
+}
+
+static void enforce_memory_limit(lua_State *L, struct engine *engine) {
+  const struct activation *activation = engine->interpreter->activation;
+  bool can_stop = activation && activation->stop && !activation_is_stopping(engine->interpreter);
+  if (!can_stop || !allocator_is_exceeded(engine, L)) return;
+  if (activation->task) {
+    allocator_fail_task(engine, activation->task);
+  } else {
+    error_raise(L, &engine->interpreter->codec, FAILURE_MEMORY_LIMIT,
+                "passed the worker's memory limit of %I bytes", (lua_Integer)engine->memory_limit);
+  }
+}
+
+static void hook(lua_State *L, lua_Debug *event) {
+  (void)event;
+  struct engine *engine = engine_of(L);
+  lua_sethook(L, NULL, 0, 0);
+  if (engine->needs_memory_check) enforce_memory_limit(L, engine);
+  if (is_stop_pending(engine->interpreter)) interrupt_raise(L, engine->interpreter);
+}
+
+/* lua_sethook is made for use in a signal handler on the state's own thread. */
+static void arm(lua_State *L) { lua_sethook(L, hook, LUA_MASKCOUNT, 1); }
+
+void interrupt_rearm(struct engine *engine) {
+  if (engine->needs_memory_check || is_stop_pending(engine->interpreter)) arm(engine->running);
+}
+
+/* It reads only what its own thread wrote, through volatile pointers. */
+static void on_signal(int number, siginfo_t *information, void *context) {
+  struct engine *engine = listener;
+  if (engine) {
+    arm(engine->running);
+    if (information->si_code == SI_TKILL) return;
+  }
+  if (earlier_action.sa_flags & SA_SIGINFO) {
+    earlier_action.sa_sigaction(number, information, context);
+  } else if (earlier_action.sa_handler != SIG_DFL && earlier_action.sa_handler != SIG_IGN) {
+    earlier_action.sa_handler(number);
+  }
+}
+
+static void install_handler(void) {
+  struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
+  sigemptyset(&action.sa_mask);
+  sigaction(LUAPOOL_SIGNAL, NULL, &earlier_action);
+  sigaction(LUAPOOL_SIGNAL, &action, NULL);
+}
+
+void interrupt_listen(struct engine *engine) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, install_handler);
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, LUAPOOL_SIGNAL);
+  listener = engine;
+  pthread_sigmask(engine ? SIG_UNBLOCK : SIG_BLOCK, &signals, NULL);
+}
+
+void interrupt_signal(pthread_t thread) { pthread_kill(thread, LUAPOOL_SIGNAL); }
+
+static bool is_ctrl_c_spent(void) {
+  struct sigaction action;
+  return sigaction(SIGINT, NULL, &action) == 0 && action.sa_handler == SIG_DFL;
+}
+
+/* On Ctrl-C the stock interpreter restores the default action and hooks every event of its main
+ * coroutine. No Lua runs during a wait, so the wait has to notice that itself. */
+static bool has_seen_ctrl_c(const struct interpreter *interpreter) {
+  const int every_event = LUA_MASKCALL | LUA_MASKRET | LUA_MASKLINE | LUA_MASKCOUNT;
+  return !interpreter->engine && lua_gethookmask(interpreter->main) == every_event &&
+         lua_gethookcount(interpreter->main) == 1 && is_ctrl_c_spent();
+}
+
+static bool is_interrupted(void *interpreter) {
+  return is_stop_pending(interpreter) || has_seen_ctrl_c(interpreter);
+}
+
+/* A program that still waits for things a second after Ctrl-C has chosen to carry on. */
+struct wait interrupt_wait(struct interpreter *interpreter, int64_t deadline) {
+  bool is_host = !interpreter->engine;
+  int64_t interrupted_at = is_host ? interpreter->host->interrupted_at : 0;
+  if (interrupted_at != 0 && platform_now() - interrupted_at > SECOND) {
+    interpreter->host->interrupted_at = 0;
+  }
+  return (struct wait){deadline, is_interrupted, interpreter, is_host};
+}
+
+bool interrupt_note_ctrl_c(struct interpreter *interpreter, const char *message) {
+  const char *ending = message && !interpreter->engine ? strstr(message, CTRL_C_MESSAGE) : NULL;
+  /* The stock interpreter's message handler may have added a traceback. */
+  if (!ending || !strchr("\n", ending[strlen(CTRL_C_MESSAGE)]) || !is_ctrl_c_spent()) return false;
+  if (interpreter->host->interrupted_at == 0) interpreter->host->interrupted_at = platform_now();
+  return true;
+}
+
+/* In another coroutine the hook stays, so that the main one is interrupted when it resumes. */
+static _Noreturn void raise_ctrl_c(lua_State *L, struct interpreter *interpreter) {
+  interpreter->host->interrupted_at = platform_now();
+  if (L == interpreter->main) lua_sethook(L, NULL, 0, 0);
+  raise_usage(L, CTRL_C_MESSAGE);
+}
+
+/* A finalizer swallows errors, so there the stop stays pending until the finalizer has returned. */
+static void take_stop(lua_State *L, struct interpreter *interpreter) {
+  if (lua_gc(L, LUA_GCISRUNNING) < 0) return;
+  atomic_store(interpreter->activation->stop, false);
+  interpreter->codec.stops++;
+  protect_skip_message_handler(L);
+}
+
+void interrupt_raise(lua_State *L, struct interpreter *interpreter) {
+  if (has_seen_ctrl_c(interpreter)) raise_ctrl_c(L, interpreter);
+  bool is_stopped = is_stop_pending(interpreter);
+  struct task *task = is_stopped ? interpreter->activation->task : NULL;
+  if (is_stopped) take_stop(L, interpreter);
+  if (!task) error_raise(L, &interpreter->codec, FAILURE_CANCELLED, "interrupted");
+  while (!future_is_settled(&task->future)) sched_yield(); /* its stopper is about to publish */
+  error_push(L, &interpreter->codec, task->future.failure);
+  raise_top(L);
+}

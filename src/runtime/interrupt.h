@@ -1,0 +1,32 @@
+/* Stopping Lua code, and ending waits.
+ *
+ * Whoever stops a task raises its flag and signals its thread. The handler only sets a one-shot
+ * hook, and the hook only looks at the flag of whatever runs by then. A late or stray signal is
+ * therefore harmless. The stop is raised once, so that `__close` handlers run undisturbed; the
+ * wrappers in runtime/protect.c carry it past pcall and coroutines. */
+#pragma once
+
+#include "runtime/engine.h"
+
+/* On a worker's thread: lets it be signalled while it runs `engine`, or no longer, for NULL. */
+void interrupt_listen(struct engine *engine);
+void interrupt_signal(pthread_t thread);
+
+/* Sets the hook if there is a reason to. Call it when the coroutine or the activation changes. */
+void interrupt_rearm(struct engine *engine);
+
+/* A wait that a stop, or Ctrl-C in a host, ends. */
+struct wait interrupt_wait(struct interpreter *interpreter, int64_t deadline);
+
+/* A program that submits again has got over any Ctrl-C, and its exit waits as usual. */
+static inline void interrupt_carry_on(struct interpreter *interpreter) {
+  struct host *host = interpreter->host;
+  if (!interpreter->engine && host->interrupted_at != 0) host->interrupted_at = 0;
+}
+
+/* After WAIT_INTERRUPTED, or with the flag raised. */
+_Noreturn void interrupt_raise(lua_State *L, struct interpreter *interpreter);
+
+/* Whether `message`, which may be NULL, is the error with which a host answers Ctrl-C. If so, the
+ * host's exit will not wait for its tasks. */
+bool interrupt_note_ctrl_c(struct interpreter *interpreter, const char *message);

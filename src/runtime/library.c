@@ -1,0 +1,68 @@
+#include "runtime/library.h"
+
+#include <lualib.h>
+#include <stdio.h>
+
+#include "runtime/interrupt.h"
+#include "runtime/process.h"
+#include "runtime/protect.h"
+
+/* One write, which stdio does under the stream's lock. */
+static int print_line(lua_State *L) {
+  int count = lua_gettop(L);
+  luaL_Buffer line;
+  luaL_buffinit(L, &line);
+  for (int i = 1; i <= count; i++) {
+    if (i > 1) luaL_addchar(&line, '\t');
+    luaL_tolstring(L, i, NULL);
+    luaL_addvalue(&line);
+  }
+  luaL_addchar(&line, '\n');
+  fwrite(luaL_buffaddr(&line), 1, luaL_bufflen(&line), stdout);
+  fflush(stdout);
+  return 0;
+}
+
+static int exit_task(lua_State *L) {
+  struct interpreter *interpreter = engine_of(L)->interpreter;
+  const struct activation *activation = interpreter->activation;
+  const char *code = lua_isnoneornil(L, 1) ? "" : luaL_tolstring(L, 1, NULL);
+  struct abort_order order = {.reach = REACH_STARTED, .status = FUTURE_FAILED};
+  order.message = lua_pushfstring(L, "os.exit(%s) was called off the main thread", code);
+  bool is_in_task = activation && activation->task && activation->stop;
+  if (is_in_task && task_abort(activation->task, order)) interrupt_raise(L, interpreter);
+  return luaL_error(L, "%s", order.message);
+}
+
+const struct standard_function library_replacements[] = {
+    {protect_pcall, LUA_GNAME, "pcall"},
+    {protect_xpcall, LUA_GNAME, "xpcall"},
+    {protect_load, LUA_GNAME, "load"},
+    {print_line, LUA_GNAME, "print"},
+    {protect_resume, LUA_COLIBNAME, "resume"},
+    {protect_wrap, LUA_COLIBNAME, "wrap"},
+    {protect_close, LUA_COLIBNAME, "close"},
+    {process_execute, LUA_OSLIBNAME, "execute"},
+    {exit_task, LUA_OSLIBNAME, "exit"},
+    {process_open, LUA_IOLIBNAME, "popen"},
+    {0}};
+
+/* Lua seeds from the second and the state's address, which a later worker can repeat. */
+static void seed_random(lua_State *L) {
+  lua_getglobal(L, LUA_MATHLIBNAME);
+  lua_getfield(L, -1, "randomseed");
+  lua_pushinteger(L, platform_now());
+  lua_pushinteger(L, (lua_Integer)unique_number());
+  lua_call(L, 2, 0);
+  lua_pop(L, 1);
+}
+
+void library_install(lua_State *L) {
+  for (const struct standard_function *entry = library_replacements; entry->function; entry++) {
+    lua_getglobal(L, entry->library);
+    lua_pushcfunction(L, entry->function);
+    lua_setfield(L, -2, entry->name);
+    lua_pop(L, 1);
+  }
+  seed_random(L);
+}

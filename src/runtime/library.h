@@ -1,0 +1,8 @@
+/* Where an engine's standard library differs from the stock one. */
+#pragma once
+
+#include "transfer/standard.h"
+
+extern const struct standard_function library_replacements[];
+
+void library_install(lua_State *L);

@@ -1,0 +1,173 @@
+/* Running one task in a Lua state: a worker's, or that of a caller who runs it. */
+#include "runtime/allocator.h"
+#include "runtime/driver.h"
+#include "transfer/error.h"
+#include "transfer/exports.h"
+#include "transfer/handle.h"
+#include "transfer/search_path.h"
+#include "transfer/transfer.h"
+
+struct run {
+  struct interpreter *interpreter;
+  struct task *task;
+  struct outcome *outcome;
+  int description; /* a registry reference to what `before` got, once it has returned */
+  bool has_hooks;
+};
+
+static void push_description_of(lua_State *L, const struct run *run) {
+  const struct task *task = run->task;
+  const struct context *context = task->context;
+  lua_createtable(L, 0, 4);
+  lua_pushstring(L, task_name(task));
+  lua_setfield(L, -2, "name");
+  lua_pushinteger(L, task_priority(task));
+  lua_setfield(L, -2, "priority");
+  if (task->future.origin.line > 0) {
+    lua_pushfstring(L, "%s:%d", task->future.origin.file, task->future.origin.line);
+    lua_setfield(L, -2, "origin");
+  }
+  if (context) {
+    transfer_decode(L, &run->interpreter->codec, &context->fields, DECODE_RESULT);
+    lua_setfield(L, -2, "context");
+  }
+}
+
+static void run_before(lua_State *L, struct run *run) {
+  push_description_of(L, run);
+  if (driver_push_hook(L, HOOK_BEFORE)) {
+    lua_pushvalue(L, -2);
+    lua_call(L, 1, 0);
+  }
+  run->description = luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+static int run_after(lua_State *L) {
+  const struct run *run = lua_touserdata(L, 1);
+  const struct future *future = &run->task->future;
+  const struct failure *failure =
+      future_is_settled(future) ? future->failure : run->outcome->failure;
+  if (!driver_push_hook(L, HOOK_AFTER)) return 0;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, run->description);
+  if (failure) error_push(L, &run->interpreter->codec, failure);
+  lua_call(L, failure ? 2 : 1, 0);
+  return 0;
+}
+
+static void push_input(lua_State *L, struct codec *codec, const struct task *task) {
+  if (task->stage == STAGE_THEN) {
+    transfer_decode(L, codec, future_result(task->input), DECODE_RESULT);
+  } else if (task->stage == STAGE_CATCH) {
+    error_push(L, codec, task->input->failure);
+    atomic_store(&task->input->observed, true);
+  }
+}
+
+int driver_push_call(lua_State *L, struct codec *codec, const struct task *task, bool runs) {
+  int top = lua_gettop(L);
+  enum decoding decoding = task->sender == codec->id ? DECODE_OWN_TASK : DECODE_TASK;
+  transfer_decode(L, codec, &task->payload, runs ? decoding : DECODE_RESULT);
+  if (task->input) push_input(L, codec, task);
+  return lua_gettop(L) - top;
+}
+
+/* A stage that returns a future goes on to follow it, and a `finally` ends as its input did. */
+static struct future *future_to_follow(lua_State *L, const struct task *task, int first) {
+  if (task->stage == STAGE_NONE) return NULL;
+  const struct handle *handle = lua_gettop(L) == first ? handle_test(L, first) : NULL;
+  if (handle && handle->kind == OBJECT_FUTURE) return handle_object(L, handle);
+  return task->stage == STAGE_FINALLY ? task->input : NULL;
+}
+
+/* Slot 1 keeps the function, which the codec may remember, alive through its own tail calls. */
+static int run_body(lua_State *L) {
+  struct run *run = lua_touserdata(L, 1);
+  struct task *task = run->task;
+  struct codec *codec = &run->interpreter->codec;
+  if (run->interpreter->worker) search_path_apply(L, codec, task->search_path);
+  if (run->has_hooks) run_before(L, run);
+  int count = driver_push_call(L, codec, task, true);
+  if (!task_is_series(task)) task_release_inputs(task);
+  if (lua_type(L, 2) == LUA_TSTRING) {
+    lua_pushvalue(L, 2);
+    exports_resolve_task(L, codec);
+    lua_replace(L, 2);
+  }
+  lua_copy(L, 2, 1);
+  lua_call(L, count - 1, LUA_MULTRET);
+  luaL_checkstack(L, LUA_MINSTACK, "too many results");
+  run->outcome->followed = object_retain(future_to_follow(L, task, 2));
+  if (run->outcome->followed || task_is_series(task)) return 0;
+  struct encoding results = {
+      .first = 2, .count = lua_gettop(L) - 1, .noun = "result", .is_numbered = true};
+  transfer_encode(L, codec, &results, &run->outcome->result);
+  return 0;
+}
+
+/* What stays over the limit after its task has gone would fail every later task too. */
+static void check_memory(lua_State *L, const struct run *run) {
+  struct engine *engine = run->interpreter->engine;
+  bool was_refused = engine->refused_size != 0;
+  bool is_exceeded = allocator_is_exceeded(engine, L);
+  if (is_exceeded) allocator_fail_task(engine, run->task);
+  if (is_exceeded && was_refused) is_exceeded = allocator_is_exceeded(engine, L);
+  if (is_exceeded && !run->interpreter->activation->outer)
+    run->interpreter->worker->worn_out = true;
+}
+
+static void perform(lua_State *L, struct run *run) {
+  struct interpreter *interpreter = run->interpreter;
+  int top = lua_gettop(L);
+  lua_pushcfunction(L, engine_handle_error);
+  lua_pushcfunction(L, run_body);
+  lua_pushlightuserdata(L, run);
+  bool failed = lua_pcall(L, 1, 0, top + 1) != LUA_OK;
+  bool was_stopped = activation_is_stopping(interpreter);
+  if (failed && !was_stopped) {
+    interpreter->codec.running_function = NULL;
+    struct failure *failure = engine_pop_failure(L, NULL);
+    run->outcome->failure = driver_attribute(failure, run->task->future.pool, interpreter->worker);
+  }
+  lua_settop(L, top);
+  const struct engine *engine = interpreter->engine;
+  if (engine && engine->memory_limit > 0 && (engine->needs_memory_check || was_stopped)) {
+    check_memory(L, run);
+  }
+  activation_seal(interpreter);
+}
+
+static int restore_search_path(lua_State *L) {
+  search_path_apply(L, codec_of(L), lua_touserdata(L, 1));
+  return 0;
+}
+
+static struct interpreter *find_interpreter(const struct task *task, void *where) {
+  if (where) return (struct interpreter *)codec_find(where);
+  const struct workplace *workplace = task->worker->driver_state;
+  return workplace->engine->interpreter;
+}
+
+void driver_run(struct task *task, void *where, struct outcome *outcome) {
+  struct interpreter *interpreter = find_interpreter(task, where);
+  lua_State *L = where ? where : interpreter->main;
+  struct pool *pool = task->future.pool;
+  const struct worker *worker = interpreter->worker;
+  const struct setup *setup = pool->traits.setup;
+  struct run run = {interpreter, task, outcome, LUA_NOREF,
+                    worker && worker->pool == pool && setup->has_task_hooks};
+  struct search_path *current = interpreter->codec.search_path;
+  void *outer_path =
+      where && worker && current != task->search_path ? object_retain(current) : NULL;
+  struct activation activation;
+  activation_begin(interpreter, &activation, task, &task->stop);
+  perform(L, &run);
+  if (run.description != LUA_NOREF) {
+    interpreter->codec.stops = activation.outer_stops;
+    driver_report(engine_call(L, run_after, &run, "the after hook failed"), pool, worker);
+    luaL_unref(L, LUA_REGISTRYINDEX, run.description);
+  }
+  if (outer_path)
+    driver_report(engine_call(L, restore_search_path, outer_path, NULL), pool, worker);
+  object_release(outer_path);
+  activation_end(interpreter, &activation);
+}
