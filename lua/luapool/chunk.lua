@@ -1,0 +1,106 @@
+--- The worker's side of map and imap: one task that runs a stretch of items.
+local core = require("luapool.core")
+
+local chunk = {}
+
+---@class luapool.ChunkPlan
+---@field task luapool.Share
+---@field keep_going boolean?
+---@field keeps_all boolean? every result of an item, not just the first
+
+---What a chunk gives back. Its tables are indexed by position in the chunk.
+---@class luapool.ChunkOutcome
+---@field values table<integer, any>
+---@field errors table<integer, luapool.Error>
+---@field packs table<integer, table> all results of the items that did not return exactly one
+
+---@param message any
+---@return luapool.Error
+local function soft_failure(message)
+  local err = core.capture_error(message)
+  err.traceback = nil -- nothing was raised, so it would only show this file
+  return err
+end
+
+---Runs items from `from` until one fails, and returns that one's position and error.
+---@param task function
+---@param outcome luapool.ChunkOutcome
+---@param from integer
+---@param count integer
+---@param keeps_all boolean?
+---@return integer? position
+---@return luapool.Error? err
+local function run_until_failure(task, outcome, from, count, keeps_all)
+  local values, packs, position = outcome.values, outcome.packs, from
+  local function keep(...)
+    if select("#", ...) ~= 1 then
+      packs[position] = table.pack(...)
+      return nil
+    end
+    return ...
+  end
+  local function loop()
+    for i = from, count do
+      position = i
+      if keeps_all then
+        values[i] = keep(task(values[i]))
+      else
+        local value, message = task(values[i])
+        if value == nil and message ~= nil then
+          return soft_failure(message)
+        end
+        values[i] = value
+      end
+    end
+  end
+  local _, err = xpcall(loop, core.capture_error)
+  return err and position, err and core.capture_error(err)
+end
+
+---Turns results that cannot cross into their items' errors, and such errors' values into text.
+---@param outcome luapool.ChunkOutcome
+---@param count integer
+local function drop_what_cannot_cross(outcome, count)
+  for i = 1, count do
+    local crosses, refusal = pcall(core.seal, outcome.packs[i] or outcome.values[i], "the result")
+    if not crosses then
+      outcome.values[i], outcome.packs[i], outcome.errors[i] = nil, nil, core.capture_error(refusal)
+    end
+    local err = outcome.errors[i]
+    if err and not pcall(core.seal, err, "the error") then
+      err.value = err.message
+    end
+  end
+end
+
+---@param plan luapool.ChunkPlan
+---@param items table<integer, any>
+---@param count integer
+---@return luapool.Share outcome
+---@return number seconds_per_item
+---@return number seconds_to_start
+function chunk.run(plan, items, count)
+  local began = core.now()
+  local task = core.resolve_task(core.unseal(plan.task))
+  local ready = core.now()
+  local outcome, from = { values = items, errors = {}, packs = {} }, 1
+  while from <= count do
+    local position, err = run_until_failure(task, outcome, from, count, plan.keeps_all)
+    if not position then
+      break
+    end
+    outcome.errors[position] = err
+    from = plan.keep_going and position + 1 or count + 1
+    for i = position, from - 1 do
+      items[i] = nil
+    end
+  end
+  local crosses, sealed = pcall(core.seal, outcome, "the results")
+  if not crosses then
+    drop_what_cannot_cross(outcome, count)
+    sealed = core.seal(outcome, "the results")
+  end
+  return sealed, (core.now() - ready) / count, ready - began
+end
+
+return chunk

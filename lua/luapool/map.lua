@@ -1,0 +1,166 @@
+--- pool:map and pool:imap.
+local Batch = require("luapool.batch")
+local check = require("luapool.check")
+local core = require("luapool.core")
+local progress = require("luapool.progress")
+
+local map = {}
+
+-- How long earlier items get to fail too, so that the error is the same from run to run.
+local GRACE_SECONDS = 0.02
+
+---@class luapool.MapOptions
+---@field chunk? integer items in each task; by measured time if not given
+---@field keep_going? boolean collect errors instead of raising the first
+---@field progress? boolean|fun(done: integer, total: integer?)
+---@field window? integer imap: most items taken from the source and not yet yielded
+---@field ordered? boolean imap: false yields items as they finish
+
+local map_rules = { chunk = check.integer(1), keep_going = check.boolean, progress = progress.rule }
+
+local imap_rules = { window = check.integer(1), ordered = check.boolean }
+for name, rule in pairs(map_rules) do
+  imap_rules[name] = rule
+end
+
+---@param landed luapool.Chunk
+---@return luapool.Error?
+local function first_error(landed)
+  local earliest
+  for _, err in pairs(landed.errors) do
+    earliest = earliest and earliest.index < err.index and earliest or err
+  end
+  return earliest
+end
+
+---@param batch luapool.Batch
+---@param err luapool.Error
+local function raise_earliest(batch, err)
+  local deadline = core.now() + GRACE_SECONDS
+  batch:stop_after(err.index)
+  repeat
+    local landed = batch:take(math.max(0, deadline - core.now()))
+    err = landed and landed.first < err.index and first_error(landed) or err
+  until not landed
+  error(err, 0)
+end
+
+---@param target luapool.Submitter
+---@param task luapool.Task
+---@param list any[]
+---@param given? luapool.MapOptions
+---@return any[] results
+---@return table<integer, luapool.Error>? errors
+function map.map(target, task, list, given)
+  check.receiver("map", target, "pool", "view")
+  check.value("map", "the list", list, check.table)
+  local options = check.options("map", given, map_rules)
+  local batch <close> = Batch.new(target, task, list, options, false)
+  local meter <close> = progress.new(options.progress, batch.total)
+  local results, errors = core.new_list(batch.total), {}
+  batch:fill()
+  for landed in function() return batch:take() end do
+    if next(landed.errors) and not options.keep_going then
+      raise_earliest(batch, first_error(landed) --[[@as luapool.Error]])
+    end
+    batch:release(landed)
+    batch:fill()
+    table.move(landed.values, 1, landed.count, landed.first, results)
+    for _, err in pairs(landed.errors) do
+      errors[err.index] = err
+    end
+    meter:add(landed.count)
+  end
+  results.n = batch.total
+  if options.keep_going then
+    return results, errors
+  end
+  return results
+end
+
+---The chunks of a batch, in the order of their items or as they finish.
+---@param batch luapool.Batch
+---@param is_ordered boolean
+---@return fun(): luapool.Chunk?
+local function chunks_of(batch, is_ordered)
+  local early, expected = {}, 1
+  return function()
+    while not early[expected] do
+      batch:fill()
+      local landed = batch:take()
+      if not landed or not is_ordered then
+        return landed
+      end
+      early[landed.first] = landed
+    end
+    local landed = early[expected]
+    early[expected], expected = nil, expected + landed.count
+    return landed
+  end
+end
+
+local function is_source(value)
+  return type(value) == "table" or type(value) == "function"
+end
+
+---@param target luapool.Submitter
+---@param task luapool.Task
+---@param source any[]|fun(): any
+---@param given? luapool.MapOptions
+---@return fun(): integer?, ...
+---@return nil
+---@return nil
+---@return table closer
+function map.imap(target, task, source, given)
+  check.receiver("imap", target, "pool", "view")
+  check.value("imap", "the source", source, check.rule("a list or an iterator function", is_source))
+  local options = check.options("imap", given, imap_rules)
+  local batch = Batch.new(target, task, source, options, true)
+  local meter = progress.new(options.progress, batch.total)
+  local next_chunk = chunks_of(batch, options.ordered ~= false)
+  local current, position, count, is_closed = nil, 0, 0, false
+
+  local function close()
+    is_closed, position = true, count
+    batch:close()
+    meter:close()
+  end
+
+  local function advance()
+    if current then
+      batch:release(current)
+    end
+    current = not is_closed and next_chunk() or nil
+    position, count = 0, current and current.count or 0
+    if current then
+      batch:fill()
+      meter:add(count)
+    else
+      close()
+    end
+  end
+
+  local function iterate()
+    if position == count then
+      advance()
+    end
+    if not current then
+      return nil
+    end
+    position = position + 1
+    local index, pack, err = current.first + position - 1, current.packs[position], current.errors[position]
+    if pack then
+      return index, table.unpack(pack, 1, pack.n)
+    elseif not err then
+      return index, current.values[position]
+    elseif options.keep_going and not current.is_fatal then
+      return index, nil, err
+    end
+    close()
+    error(err, 0)
+  end
+
+  return iterate, nil, nil, setmetatable({}, { __close = close })
+end
+
+return map

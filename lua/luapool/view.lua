@@ -1,0 +1,92 @@
+--- pool:with(options).
+local check = require("luapool.check")
+local core = require("luapool.core")
+
+local view = {}
+
+---@class luapool.TaskOptions
+---@field name? string
+---@field priority? integer higher starts first
+---@field expires? number seconds within which the task must start
+---@field time_limit? number seconds that it may run
+---@field context? table<string, string|number|boolean>
+
+local FLAT = { string = true, number = true, boolean = true }
+
+local flat_table = check.rule("a table from names to strings, numbers and booleans", function(context)
+  if type(context) ~= "table" then
+    return false
+  end
+  for key, value in pairs(context) do
+    if type(key) ~= "string" or not FLAT[type(value)] then
+      return false
+    end
+  end
+  return true
+end)
+
+---@type table<string, luapool.Rule>
+view.rules = {
+  name = check.text(200),
+  priority = check.rule("an integer", function(value)
+    return math.type(value) and math.tointeger(value)
+  end),
+  expires = check.seconds,
+  time_limit = check.seconds,
+  context = flat_table,
+}
+
+---@param under? table
+---@param over? table
+---@return table
+function view.overlay(under, over)
+  local merged = {}
+  for _, layer in ipairs({ under or {}, over }) do
+    for key, value in pairs(layer) do
+      merged[key] = value
+    end
+  end
+  return merged
+end
+
+---@param value string|number|boolean
+---@return string
+local function context_word(value)
+  local word = tostring(value)
+  if word:find('^[^%c%s="{}\\]+$') then
+    return word
+  end
+  return '"' .. word:gsub('["\\]', "\\%0"):gsub("\0", "\\0") .. '"'
+end
+
+---@param context table<string, string|number|boolean>
+---@return string
+local function context_text(context)
+  local words = check.sorted_keys(context)
+  for i, key in ipairs(words) do
+    words[i] = context_word(key) .. "=" .. context_word(context[key])
+  end
+  return table.concat(words, " ")
+end
+
+---@class luapool.Submitter
+local Submitter = {}
+
+---A view with the same submitting methods, whose tasks have these options.
+---@param options luapool.TaskOptions
+---@return luapool.View
+function Submitter:with(options)
+  check.receiver("with", self, "pool", "view")
+  check.value("with", "the options", options, check.table)
+  local pool, earlier = core.view_parts(self)
+  local settings = view.overlay(earlier, check.options("with", options, view.rules))
+  if options.context then
+    settings.context = view.overlay(earlier and earlier.context or core.context(), options.context)
+  end
+  return core.view(pool, settings, settings.context and context_text(settings.context))
+end
+
+core.methods.pool.with = Submitter.with
+core.methods.view.with = Submitter.with
+
+return view

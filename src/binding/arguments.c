@@ -1,0 +1,127 @@
+#include "binding/arguments.h"
+
+#include <math.h>
+
+/* About 127 years. Anything later is as good as never, and cannot overflow when it is added. */
+#define LONGEST_TIME 4e9
+#define LONGEST_SHOWN_STRING 40
+
+const char *call_name(lua_State *L) {
+  lua_Debug call;
+  bool is_known = lua_getstack(L, 0, &call) && lua_getinfo(L, "n", &call) && call.name;
+  return is_known ? call.name : "luapool";
+}
+
+static const char *push_value_text(lua_State *L, int index) {
+  int type = lua_type(L, index);
+  if (type == LUA_TNONE || type == LUA_TNIL) return "nil";
+  if (type == LUA_TNUMBER || type == LUA_TBOOLEAN) return luaL_tolstring(L, index, NULL);
+  if (type == LUA_TSTRING && lua_rawlen(L, index) <= LONGEST_SHOWN_STRING) {
+    return lua_pushfstring(L, "the string \"%s\"", lua_tostring(L, index));
+  }
+  const struct handle *handle = handle_test(L, index);
+  return lua_pushfstring(L, "a %s",
+                         handle ? handle_kind_names[handle->kind] : lua_typename(L, type));
+}
+
+void raise_bad_value(lua_State *L, int index, const char *what, const char *wanted) {
+  const char *value = push_value_text(L, lua_absindex(L, index));
+  raise_usage(L, "%s: %s must be %s, got %s", call_name(L), what, wanted, value);
+}
+
+void raise_bad_self(lua_State *L, const char *kind) {
+  const char *name = call_name(L);
+  raise_usage(L, "%s: expected a %s before the call, got %s; write %s:%s(...) with a colon", name,
+              kind, push_value_text(L, 1), kind, name);
+}
+
+struct handle *check_self_handle(lua_State *L, enum object_kind kind) {
+  struct handle *handle = handle_test(L, 1);
+  if (!handle || handle->kind != kind) raise_bad_self(L, handle_kind_names[kind]);
+  handle_object(L, handle);
+  return handle;
+}
+
+void *check_object(lua_State *L, int index, enum object_kind kind, const char *what) {
+  const struct handle *handle = handle_test(L, index);
+  if (handle && handle->kind == kind) return handle_object(L, handle);
+  const char *const article_and_kind[] = {NULL, "a pool", "a future", "a channel"};
+  raise_bad_value(L, index, what, article_and_kind[kind]);
+}
+
+lua_Integer check_integer(lua_State *L, int index, const char *what) {
+  int is_integer = false;
+  lua_Integer value = lua_type(L, index) == LUA_TNUMBER ? lua_tointegerx(L, index, &is_integer) : 0;
+  if (!is_integer) raise_bad_value(L, index, what, "an integer");
+  return value;
+}
+
+const char *check_string(lua_State *L, int index, const char *what) {
+  if (lua_type(L, index) != LUA_TSTRING) raise_bad_value(L, index, what, "a string");
+  return lua_tostring(L, index);
+}
+
+void check_callable(lua_State *L, int index, const char *what, const char *wanted) {
+  if (lua_isfunction(L, index)) return;
+  if (lua_isnone(L, index) || luaL_getmetafield(L, index, "__call") == LUA_TNIL) {
+    raise_bad_value(L, index, what, wanted);
+  }
+  lua_pop(L, 1);
+}
+
+int64_t check_seconds(lua_State *L, int index, const char *what) {
+  lua_Number seconds = lua_type(L, index) == LUA_TNUMBER ? lua_tonumber(L, index) : NAN;
+  if (!(seconds >= 0)) raise_bad_value(L, index, what, "a number of seconds, 0 or more");
+  return seconds > LONGEST_TIME ? NEVER : (int64_t)ceil(seconds * SECOND);
+}
+
+int64_t check_deadline(lua_State *L, int index) {
+  if (lua_isnoneornil(L, index)) return NEVER;
+  return time_after(platform_now(), check_seconds(L, index, "the timeout"));
+}
+
+size_t check_capacity(lua_State *L, int index, const char *what) {
+  lua_Number count = lua_type(L, index) == LUA_TNUMBER ? lua_tonumber(L, index) : NAN;
+  if (!(count >= 0) || count != floor(count)) {
+    raise_bad_value(L, index, what, "a whole number, 0 or more, or math.huge");
+  }
+  return count >= (lua_Number)POOL_UNBOUNDED ? POOL_UNBOUNDED : (size_t)count;
+}
+
+bool check_wait(lua_State *L, struct interpreter *interpreter, enum wait_result result) {
+  if (result == WAIT_INTERRUPTED) interrupt_raise(L, interpreter);
+  return result == WAIT_READY;
+}
+
+void prepare_timers(lua_State *L) {
+  int error = timer_prepare();
+  if (error != 0)
+    raise_usage(L, "%s: cannot start the timer thread: %s", call_name(L), strerror(error));
+}
+
+void push_seconds(lua_State *L, int64_t nanoseconds) {
+  lua_pushnumber(L, nanoseconds == NEVER ? HUGE_VAL : (lua_Number)nanoseconds / SECOND);
+}
+
+void push_capacity(lua_State *L, size_t capacity) {
+  if (capacity == POOL_UNBOUNDED) {
+    lua_pushnumber(L, HUGE_VAL);
+  } else {
+    lua_pushinteger(L, (lua_Integer)capacity);
+  }
+}
+
+void set_integer(lua_State *L, const char *key, lua_Integer value) {
+  lua_pushinteger(L, value);
+  lua_setfield(L, -2, key);
+}
+
+void set_seconds(lua_State *L, const char *key, int64_t nanoseconds) {
+  push_seconds(L, nanoseconds);
+  lua_setfield(L, -2, key);
+}
+
+void set_string(lua_State *L, const char *key, const char *value) {
+  lua_pushstring(L, value);
+  lua_setfield(L, -2, key);
+}

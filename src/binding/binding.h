@@ -1,0 +1,26 @@
+/* The parts of the module "luapool.core". Each list ends with a NULL name. */
+#pragma once
+
+#include "binding/arguments.h"
+
+int luaopen_luapool_core(lua_State *L);
+
+/* Functions of the module. */
+extern const luaL_Reg basic_functions[], pool_functions[], setup_functions[], view_functions[],
+    submit_functions[], rejection_functions[], future_functions[], combine_functions[],
+    mailbox_functions[], channel_functions[], counter_functions[], store_functions[],
+    array_functions[], share_functions[], stats_functions[];
+
+/* Methods, and metamethods, which start with two underscores. */
+extern const luaL_Reg pool_methods[], stats_methods[], submit_methods[], view_methods[],
+    rejected_methods[], future_methods[], combine_methods[], mailbox_methods[], channel_methods[],
+    counter_methods[], store_methods[], array_methods[], share_methods[];
+
+/* Metatables of the userdata that are not handles. */
+#define VIEW_TYPE "luapool.view"
+#define REJECTED_TYPE "luapool.task"
+#define MAILBOX_TYPE "luapool.mailbox"
+
+/* For an `__index` function, whose upvalue is the table of methods: pushes the one named in slot 2.
+ */
+int push_method(lua_State *L);

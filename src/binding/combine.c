@@ -1,0 +1,110 @@
+/* Futures made from futures: stages, deadlines, and lists. */
+#include "binding/binding.h"
+#include "binding/rejection.h"
+#include "binding/setup.h"
+#include "binding/submit.h"
+#include "core/stage.h"
+#include "transfer/transfer.h"
+
+static struct target choose_target(lua_State *L, const struct handle *handle) {
+  struct future *source = handle->object;
+  const struct task *source_task = task_of(source);
+  struct target target = {interpreter_at(handle), source->pool, NULL, NULL};
+  if (!lua_isnil(L, 3) && !test_target(L, 3, &target)) raise_bad_value(L, 3, "the pool", "a pool");
+  if (!target.pool) target.pool = push_common_pool(L, target.interpreter);
+  if (!target.context && source_task) target.context = source_task->context;
+  return target;
+}
+
+static int add_stage(lua_State *L, enum task_stage stage) {
+  const struct handle *handle = check_self_handle(L, OBJECT_FUTURE);
+  lua_settop(L, 3);
+  struct target target = choose_target(L, handle);
+  struct task *task = push_task(L, &target, 2, 2);
+  task->stage = stage;
+  enum admission admission = stage_attach(task, handle->object, target.interpreter->worker);
+  if (admission != ADMITTED) apply_policy(L, task, POLICY_ABORT, admission);
+  return 1;
+}
+
+static int and_then(lua_State *L) { return add_stage(L, STAGE_THEN); }
+
+static int catch_error(lua_State *L) { return add_stage(L, STAGE_CATCH); }
+
+static int finally(lua_State *L) { return add_stage(L, STAGE_FINALLY); }
+
+static struct gather *push_gather(lua_State *L, enum gather_kind kind, size_t count) {
+  struct handle *handle = handle_new(L, codec_of(L), OBJECT_FUTURE);
+  struct gather *gather = handle_adopt(L, handle, gather_new(kind, count, &transfer_gather_codec));
+  find_origin(L, &gather->future.origin);
+  return gather;
+}
+
+static int timeout(lua_State *L) {
+  struct future *source = check_self(L, OBJECT_FUTURE);
+  int64_t limit = check_seconds(L, 2, "the timeout");
+  if (limit == NEVER) {
+    lua_settop(L, 1);
+    return 1;
+  }
+  prepare_timers(L);
+  struct gather *gather = push_gather(L, GATHER_RACE, 1);
+  gather->future.pool = object_retain(source->pool);
+  gather->time_limit = limit;
+  gather->edges[0].source = source;
+  gather_start(gather);
+  return 1;
+}
+
+static size_t check_list(lua_State *L) {
+  if (!lua_istable(L, 1)) raise_bad_value(L, 1, "the futures", "a list");
+  size_t count = lua_rawlen(L, 1);
+  size_t entries = 0;
+  for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) entries += handle_test(L, -1) != NULL;
+  return entries > count ? count + 1 : count; /* a hole or a stray key is then found as a nil */
+}
+
+static struct future *check_entry(lua_State *L, size_t index) {
+  lua_rawgeti(L, 1, (lua_Integer)index + 1);
+  const struct handle *handle = handle_test(L, -1);
+  if (!handle || handle->kind != OBJECT_FUTURE) {
+    raise_bad_value(L, -2, lua_pushfstring(L, "item %I of the list", (lua_Integer)index + 1),
+                    "a future");
+  }
+  lua_pop(L, 1);
+  return handle_object(L, handle);
+}
+
+static int check_futures(lua_State *L) {
+  size_t count = check_list(L);
+  for (size_t i = 0; i < count; i++) check_entry(L, i);
+  lua_pushinteger(L, (lua_Integer)count);
+  return 1;
+}
+
+/* Nothing allocates between reading the list and starting, so no finalizer can change it. */
+static int combine(lua_State *L, enum gather_kind kind) {
+  size_t count = check_list(L);
+  if (count == 0 && kind != GATHER_ALL) {
+    raise_usage(L, "%s: the list is empty, so its future could never settle", call_name(L));
+  }
+  struct gather *gather = push_gather(L, kind, count);
+  for (size_t i = 0; i < count; i++) gather->edges[i].source = check_entry(L, i);
+  gather_start(gather);
+  return 1;
+}
+
+static int all(lua_State *L) { return combine(L, GATHER_ALL); }
+
+static int any(lua_State *L) { return combine(L, GATHER_ANY); }
+
+static int race(lua_State *L) { return combine(L, GATHER_RACE); }
+
+const luaL_Reg combine_functions[] = {
+    {"all", all}, {"any", any}, {"race", race}, {"check_futures", check_futures}, {NULL, NULL}};
+
+const luaL_Reg combine_methods[] = {{"and_then", and_then},
+                                    {"catch", catch_error},
+                                    {"finally", finally},
+                                    {"timeout", timeout},
+                                    {NULL, NULL}};

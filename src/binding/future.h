@@ -1,0 +1,6 @@
+#pragma once
+
+#include <lua.h>
+
+/* future:get([timeout]). */
+int future_get(lua_State *L);

@@ -1,0 +1,81 @@
+/* Mailboxes, on which lua/luapool/events.lua builds. Programs never see one. */
+#include "core/mailbox.h"
+
+#include <errno.h>
+
+#include "binding/binding.h"
+
+struct mailbox_handle {
+  struct mailbox *mailbox;
+  unsigned generation;
+};
+
+static struct mailbox *check_mailbox(lua_State *L) {
+  const struct mailbox_handle *handle = luaL_checkudata(L, 1, MAILBOX_TYPE);
+  if (!handle->mailbox || handle->generation != process_generation()) {
+    raise_usage(
+        L, "these futures are no longer watched: the loop has ended, or the process has forked");
+  }
+  return handle->mailbox;
+}
+
+static int new_mailbox(lua_State *L) {
+  codec_of(L);
+  struct mailbox_handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
+  *handle = (struct mailbox_handle){NULL, process_generation()};
+  luaL_setmetatable(L, MAILBOX_TYPE);
+  handle->mailbox = allocated(L, mailbox_new());
+  return 1;
+}
+
+static int close_mailbox(lua_State *L) {
+  struct mailbox_handle *handle = luaL_checkudata(L, 1, MAILBOX_TYPE);
+  struct mailbox *mailbox = handle->mailbox;
+  handle->mailbox = NULL;
+  if (mailbox && handle->generation == process_generation()) mailbox_close(mailbox);
+  return 0;
+}
+
+static int watch(lua_State *L) {
+  struct future *future = check_object(L, 2, OBJECT_FUTURE, "the future");
+  if (!mailbox_watch(check_mailbox(L), future, luaL_checkinteger(L, 3))) raise_out_of_memory(L);
+  return 0;
+}
+
+static int take(lua_State *L) {
+  int64_t ticket = mailbox_take(check_mailbox(L));
+  if (ticket != 0)
+    lua_pushinteger(L, ticket);
+  else
+    lua_pushnil(L);
+  return 1;
+}
+
+/* Returns how many are due, once one is or the time is up. */
+static int wait(lua_State *L) {
+  struct mailbox *mailbox = check_mailbox(L);
+  struct interpreter *interpreter = interpreter_of(L);
+  struct wait wait = interrupt_wait(interpreter, check_deadline(L, 2));
+  check_wait(L, interpreter, mailbox_wait(mailbox, &wait));
+  lua_pushinteger(L, (lua_Integer)mailbox_due_count(mailbox));
+  return 1;
+}
+
+static int descriptor(lua_State *L) {
+  int number = mailbox_descriptor(check_mailbox(L));
+  if (number < 0) raise_usage(L, "cannot open a descriptor to poll: %s", strerror(errno));
+  lua_pushinteger(L, number);
+  return 1;
+}
+
+static int generation(lua_State *L) {
+  lua_pushinteger(L, process_generation());
+  return 1;
+}
+
+const luaL_Reg mailbox_functions[] = {
+    {"mailbox", new_mailbox}, {"generation", generation}, {NULL, NULL}};
+
+const luaL_Reg mailbox_methods[] = {
+    {"watch", watch},         {"take", take},          {"wait", wait}, {"descriptor", descriptor},
+    {"close", close_mailbox}, {"__gc", close_mailbox}, {NULL, NULL}};

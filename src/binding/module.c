@@ -1,0 +1,111 @@
+/* Opens "luapool.core". A state opens it once, however often package.loaded is rolled back. */
+#include "binding/binding.h"
+
+#define MOST_PARTS 3
+
+struct type {
+  const char *name;
+  enum object_kind kind;
+  const char *registry_name; /* for a userdata that is no handle */
+  const luaL_Reg *parts[MOST_PARTS];
+};
+
+static const struct type types[] = {
+    {"pool", OBJECT_POOL, NULL, {pool_methods, stats_methods, submit_methods}},
+    {"future", OBJECT_FUTURE, NULL, {future_methods, combine_methods}},
+    {"channel", OBJECT_CHANNEL, NULL, {channel_methods}},
+    {"counter", OBJECT_COUNTER, NULL, {counter_methods}},
+    {"store", OBJECT_STORE, NULL, {store_methods}},
+    {"array", OBJECT_ARRAY, NULL, {array_methods}},
+    {"share", OBJECT_SHARE, NULL, {share_methods}},
+    {"internal", OBJECT_INTERNAL, NULL, {NULL}},
+    {"view", OBJECT_INTERNAL, VIEW_TYPE, {view_methods, submit_methods}},
+    {"task", OBJECT_INTERNAL, REJECTED_TYPE, {rejected_methods}},
+    {"mailbox", OBJECT_INTERNAL, MAILBOX_TYPE, {mailbox_methods}}};
+
+static const luaL_Reg *const function_lists[] = {
+    basic_functions,   pool_functions,      setup_functions,   view_functions,
+    submit_functions,  rejection_functions, future_functions,  combine_functions,
+    mailbox_functions, channel_functions,   counter_functions, store_functions,
+    array_functions,   share_functions,     stats_functions,   NULL};
+
+int push_method(lua_State *L) {
+  lua_pushvalue(L, 2);
+  lua_rawget(L, lua_upvalueindex(1));
+  return 1;
+}
+
+/* A worker loads the methods that are written in Lua only when a task first asks for one. */
+static int load_missing_method(lua_State *L) {
+  lua_getglobal(L, "require");
+  lua_pushliteral(L, "luapool");
+  lua_call(L, 1, 0);
+  lua_rawget(L, 1);
+  return 1;
+}
+
+/* With the metatable, then the table of methods, on top. */
+static void add_methods(lua_State *L, const luaL_Reg *list) {
+  for (; list && list->name; list++) {
+    bool is_index = strcmp(list->name, "__index") == 0;
+    if (is_index) lua_pushvalue(L, -1);
+    lua_pushcclosure(L, list->func, is_index);
+    lua_setfield(L, strncmp(list->name, "__", 2) == 0 ? -3 : -2, list->name);
+  }
+}
+
+static void push_metatable(lua_State *L, const struct codec *codec, const struct type *type) {
+  static const luaL_Reg handle_metamethods[] = {
+      {"__gc", handle_finalize}, {"__eq", handle_equals}, {NULL, NULL}};
+  if (type->registry_name) {
+    luaL_newmetatable(L, type->registry_name);
+  } else {
+    codec_push_table(L, codec, TABLE_HANDLE_METATABLES + type->kind);
+    luaL_setfuncs(L, handle_metamethods, 0);
+  }
+  lua_pushfstring(L, "luapool.%s", type->name);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -3, "__name");
+  lua_setfield(L, -2, "__metatable"); /* keeps `__gc` out of a program's reach */
+}
+
+/* With the module's `methods`, then the metatable of method tables, on top. */
+static void open_type(lua_State *L, const struct codec *codec, const struct type *type) {
+  push_metatable(L, codec, type);
+  lua_newtable(L);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -3, "__index");
+  for (int i = 0; i < MOST_PARTS; i++) add_methods(L, type->parts[i]);
+  lua_pushvalue(L, -3);
+  lua_setmetatable(L, -2);
+  lua_setfield(L, -4, type->name);
+  lua_pop(L, 1);
+}
+
+static void push_new_module(lua_State *L, const struct codec *codec) {
+  lua_createtable(L, 0, 48);
+  for (const luaL_Reg *const *list = function_lists; *list; list++) luaL_setfuncs(L, *list, 0);
+  set_string(L, "allocator", MEMORY_ALLOCATOR);
+  set_integer(L, "max_threads", POOL_MAX_THREADS);
+  lua_newtable(L);
+  lua_setfield(L, -2, "per_state");
+  lua_newtable(L);
+  lua_createtable(L, 0, 1);
+  lua_pushcfunction(L, load_missing_method);
+  lua_setfield(L, -2, "__index");
+  for (size_t i = 0; i < sizeof types / sizeof *types; i++) open_type(L, codec, &types[i]);
+  lua_pop(L, 1);
+  lua_setfield(L, -2, "methods");
+}
+
+__attribute__((visibility("default"))) int luaopen_luapool_core(lua_State *L) {
+  static const char module_key;
+  luaL_checkversion(L);
+  const struct interpreter *interpreter = interpreter_open(L);
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &module_key) == LUA_TNIL) {
+    push_new_module(L, &interpreter->codec);
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &module_key);
+  }
+  return 1;
+}

@@ -1,0 +1,52 @@
+/* Constant data that is encoded once, and decoded once in each state. */
+#include "binding/binding.h"
+#include "transfer/shared.h"
+#include "transfer/transfer.h"
+
+static void push_share(lua_State *L, struct encoding *encoding) {
+  struct handle *handle = handle_new(L, codec_of(L), OBJECT_SHARE);
+  struct message message = {0};
+  transfer_encode(L, handle->codec, encoding, &message);
+  handle_adopt(L, handle, parcel_new(&message));
+}
+
+static int new_share(lua_State *L) {
+  if (lua_isnone(L, 1)) raise_bad_value(L, 1, "the value", "given");
+  push_share(L, &(struct encoding){.first = 1, .count = 1, .noun = "value"});
+  handle_remember(L, -1);
+  return 1;
+}
+
+static int get(lua_State *L) {
+  const struct handle *handle = check_self_handle(L, OBJECT_SHARE);
+  shared_push(L, handle->codec, handle->object);
+  return 1;
+}
+
+/* Takes a value, what to call it in an error, and the pool that it is meant for, if any. Returns a
+ * share, and the name that the value would have as a task. */
+static int seal(lua_State *L) {
+  const struct handle *pool = handle_test(L, 3);
+  struct encoding encoding = {.first = 1, .count = 1, .noun = luaL_checkstring(L, 2)};
+  encoding.to_own_pool = pool && pool->object == pool->codec->own_pool;
+  push_share(L, &encoding);
+  lua_pushstring(L, encoding.label ? encoding.label->text : NULL);
+  return 2;
+}
+
+/* A fresh copy of a share's value, where `get` gives the same one each time. */
+static int unseal(lua_State *L) {
+  const struct handle *handle = check_self_handle(L, OBJECT_SHARE);
+  const struct parcel *parcel = handle->object;
+  return transfer_decode(L, handle->codec, &parcel->message, DECODE_RESULT);
+}
+
+static int share_tostring(lua_State *L) {
+  const struct parcel *parcel = check_self(L, OBJECT_SHARE);
+  lua_pushfstring(L, "luapool.share (%I bytes)", (lua_Integer)parcel->message.size);
+  return 1;
+}
+
+const luaL_Reg share_functions[] = {
+    {"share", new_share}, {"seal", seal}, {"unseal", unseal}, {NULL, NULL}};
+const luaL_Reg share_methods[] = {{"get", get}, {"__tostring", share_tostring}, {NULL, NULL}};

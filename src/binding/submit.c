@@ -1,0 +1,271 @@
+/* The submitting methods, which pools and views share. */
+#include "binding/submit.h"
+
+#include "binding/binding.h"
+#include "binding/future.h"
+#include "binding/rejection.h"
+#include "binding/setup.h"
+#include "core/schedule.h"
+#include "core/worker.h"
+#include "transfer/exports.h"
+#include "transfer/search_path.h"
+#include "transfer/transfer.h"
+
+#define A_TASK "a function, a callable table or a name such as \"module.function\""
+
+static void check_task(lua_State *L, int index) {
+  if (lua_type(L, index) != LUA_TSTRING) {
+    check_callable(L, index, "the task", A_TASK);
+    return;
+  }
+  size_t size;
+  const char *name = lua_tolstring(L, index, &size);
+  const char *dot = strrchr(name, '.');
+  if (strlen(name) != size || !dot || dot == name || !dot[1])
+    raise_bad_value(L, index, "the task", A_TASK);
+}
+
+/* The name of a task that is no copied function. It stays on the stack. */
+static const char *push_task_name(lua_State *L, const struct codec *codec, int index) {
+  if (lua_type(L, index) == LUA_TSTRING) return lua_tostring(L, index);
+  if (exports_push_name(L, codec, index)) return exports_push_readable(L);
+  return lua_isfunction(L, index) ? "function" : "callable table";
+}
+
+static void fill_in(struct task *task, const struct target *target) {
+  const struct codec *codec = &target->interpreter->codec;
+  const struct task_options *options = target->options;
+  void *inherited = codec->task ? codec->task->context : NULL;
+  task->options = object_retain(target->options);
+  task->context = object_retain(target->context ? target->context : inherited);
+  task->search_path = object_retain(codec->search_path);
+  task->sender = codec->id;
+  task->uses_timer = options && (options->expires != NEVER || options->time_limit != NEVER);
+}
+
+static int name_task(lua_State *L) {
+  struct task *task = lua_touserdata(L, 2);
+  task->label = allocated(L, label_new(push_task_name(L, codec_find(L), 1)));
+  return 0;
+}
+
+static void name_task_or_release(lua_State *L, struct task *task, int function) {
+  lua_pushcfunction(L, name_task);
+  lua_pushvalue(L, function);
+  lua_pushlightuserdata(L, task);
+  if (lua_pcall(L, 2, 0, 0) == LUA_OK) return;
+  object_release(task);
+  raise_top(L);
+}
+
+struct task *make_task(lua_State *L, const struct target *target, int first, int last) {
+  static const char *const names[] = {"the task", NULL};
+  struct codec *codec = &target->interpreter->codec;
+  const struct task_options *options = target->options;
+  check_task(L, first);
+  if (options && (options->expires != NEVER || options->time_limit != NEVER)) prepare_timers(L);
+  interrupt_carry_on(target->interpreter);
+  search_path_current(L, codec);
+  struct message payload = {0};
+  struct encoding encoding = {
+      first, last - first + 1, "argument", names, true, target->pool == codec->own_pool, NULL};
+  transfer_encode(L, codec, &encoding, &payload);
+  struct task *task = task_new(target->pool);
+  if (!task) {
+    message_clear(&payload);
+    raise_out_of_memory(L);
+  }
+  task->payload = payload;
+  task->label = object_retain(encoding.label);
+  fill_in(task, target);
+  find_origin(L, &task->future.origin);
+  if (!task->label) name_task_or_release(L, task, first);
+  return task;
+}
+
+struct task *push_task(lua_State *L, const struct target *target, int first, int last) {
+  if (last < first) raise_bad_value(L, first, "the task", A_TASK);
+  struct handle *handle = handle_new(L, &target->interpreter->codec, OBJECT_FUTURE);
+  return handle_adopt(L, handle, make_task(L, target, first, last));
+}
+
+static enum admission offer(const struct target *target, struct task *task) {
+  task_begin_waiting(task);
+  return pool_offer(target->pool, task, target->interpreter->worker);
+}
+
+static int submit(lua_State *L) {
+  struct target target = check_self_target(L);
+  struct task *task = push_task(L, &target, 2, lua_gettop(L));
+  enum admission admission = offer(&target, task);
+  if (admission != ADMITTED) reject(L, task, admission);
+  return 1;
+}
+
+static int try_submit(lua_State *L) {
+  struct target target = check_self_target(L);
+  struct task *task = push_task(L, &target, 2, lua_gettop(L));
+  enum admission admission = offer(&target, task);
+  if (admission == ADMITTED) return 1;
+  lua_pushnil(L);
+  push_refusal(L, task, admission);
+  return 2;
+}
+
+/* Waits for room whatever the pool's policy is. */
+static int submit_waiting(lua_State *L) {
+  struct target target = check_self_target(L);
+  struct task *task = push_task(L, &target, 2, lua_gettop(L));
+  enum admission admission = offer(&target, task);
+  if (admission != ADMITTED) apply_policy(L, task, POLICY_BLOCK, admission);
+  return 1;
+}
+
+static int reject_unattended(lua_State *L) {
+  reject(L, lua_touserdata(L, 1), (enum admission)lua_tointeger(L, 2));
+  return 0;
+}
+
+static int execute(lua_State *L) {
+  struct target target = check_self_target(L);
+  struct task *task = make_task(L, &target, 2, lua_gettop(L));
+  task->unattended = true;
+  task->future.reports_at_once = true;
+  enum admission admission = offer(&target, task);
+  int status = LUA_OK;
+  if (admission != ADMITTED) {
+    lua_pushcfunction(L, reject_unattended);
+    lua_pushlightuserdata(L, task);
+    lua_pushinteger(L, admission);
+    status = lua_pcall(L, 2, 0, 0);
+  }
+  object_release(task);
+  if (status != LUA_OK) raise_top(L);
+  return 0;
+}
+
+static int invoke(lua_State *L) {
+  submit(L);
+  lua_replace(L, 1);
+  lua_settop(L, 1);
+  return future_get(L);
+}
+
+static int fork_task(lua_State *L) {
+  struct interpreter *interpreter = interpreter_of(L);
+  struct worker *worker = interpreter->worker;
+  if (!worker) {
+    push_common_pool(L, interpreter);
+    lua_insert(L, 1);
+  }
+  struct target target =
+      worker ? (struct target){interpreter, worker->pool, NULL, NULL} : check_self_target(L);
+  struct task *task = push_task(L, &target, worker ? 1 : 2, lua_gettop(L));
+  task_begin_waiting(task);
+  task->takes_slot = false;
+  enum admission admission =
+      worker ? worker_fork(worker, task) : pool_offer(target.pool, task, NULL);
+  if (admission != ADMITTED) apply_policy(L, task, POLICY_ABORT, admission);
+  return 1;
+}
+
+static int schedule_as(lua_State *L, enum task_schedule schedule) {
+  struct target target = check_self_target(L);
+  bool is_series = schedule != SCHEDULE_ONCE;
+  int64_t delay = check_seconds(L, 2, "the delay");
+  int64_t period = is_series ? check_seconds(L, 3, "the period") : 0;
+  if (is_series && period == 0) raise_bad_value(L, 3, "the period", "more than 0 seconds");
+  prepare_timers(L);
+  struct task *task = push_task(L, &target, is_series ? 4 : 3, lua_gettop(L));
+  task->schedule = schedule;
+  task->period = period;
+  enum admission admission = schedule_task(task, delay, target.interpreter->worker);
+  if (admission != ADMITTED) apply_policy(L, task, POLICY_ABORT, admission);
+  return 1;
+}
+
+static int schedule(lua_State *L) { return schedule_as(L, SCHEDULE_ONCE); }
+
+static int at_fixed_rate(lua_State *L) { return schedule_as(L, SCHEDULE_FIXED_RATE); }
+
+static int with_fixed_delay(lua_State *L) { return schedule_as(L, SCHEDULE_FIXED_DELAY); }
+
+struct broadcast {
+  struct task *model;
+  struct buffer copies; /* a pointer to each, with a reference */
+};
+
+static struct task *copy_for_worker(void *context) {
+  struct broadcast *broadcast = context;
+  struct task *copy = task_new(broadcast->model->future.pool);
+  void *pointer = copy;
+  buffer_add(&broadcast->copies, &pointer, sizeof pointer);
+  if (copy && broadcast->copies.failed) object_release(copy); /* it has nothing of its own yet */
+  if (!copy || broadcast->copies.failed) return NULL;
+  task_copy_settings(copy, broadcast->model);
+  if (!message_copy(&copy->payload, &broadcast->model->payload)) return NULL;
+  task_begin_waiting(copy);
+  return copy;
+}
+
+/* Returns NULL without memory; tasks that were mailed then run unattended. */
+static struct gather *gather_copies(const struct broadcast *broadcast) {
+  size_t count = broadcast->copies.size / sizeof(void *);
+  struct gather *gather = gather_new(GATHER_ALL, count, &transfer_gather_codec);
+  if (!gather) return NULL;
+  for (size_t i = 0; i < count; i++)
+    gather->edges[i].source = ((struct future **)broadcast->copies.bytes)[i];
+  gather->future.origin = broadcast->model->future.origin;
+  gather->future.pool = object_retain(broadcast->model->future.pool);
+  gather_start(gather);
+  return gather;
+}
+
+static int broadcast(lua_State *L) {
+  struct target target = check_self_target(L);
+  struct broadcast broadcast = {.model = push_task(L, &target, 2, lua_gettop(L))};
+  struct handle *handle = handle_new(L, &target.interpreter->codec, OBJECT_FUTURE);
+  enum admission admission =
+      pool_broadcast(target.pool, target.interpreter->worker, copy_for_worker, &broadcast);
+  struct gather *gather = admission == ADMITTED ? gather_copies(&broadcast) : NULL;
+  for (size_t i = 0; i < broadcast.copies.size / sizeof(void *); i++) {
+    struct future *copy = ((struct future **)broadcast.copies.bytes)[i];
+    if (copy && admission != ADMITTED) future_cancel(copy, false);
+    object_release(copy);
+  }
+  buffer_free(&broadcast.copies);
+  message_clear(&broadcast.model->payload);
+  if (admission == REFUSED_SHUTDOWN) apply_policy(L, broadcast.model, POLICY_ABORT, admission);
+  handle_adopt(L, handle, gather);
+  return 1;
+}
+
+/* Checks a task as submit does, and returns its name, unless that takes copying it. */
+static int describe_task(lua_State *L) {
+  check_task(L, 1);
+  lua_pushstring(L, push_task_name(L, codec_of(L), 1));
+  return 1;
+}
+
+static int resolve_task(lua_State *L) {
+  lua_settop(L, 1);
+  check_task(L, 1);
+  if (lua_type(L, 1) == LUA_TSTRING) exports_resolve_task(L, codec_of(L));
+  return 1;
+}
+
+const luaL_Reg submit_functions[] = {{"describe_task", describe_task},
+                                     {"resolve_task", resolve_task},
+                                     {"fork", fork_task},
+                                     {"submit_waiting", submit_waiting},
+                                     {NULL, NULL}};
+
+const luaL_Reg submit_methods[] = {{"submit", submit},
+                                   {"try_submit", try_submit},
+                                   {"execute", execute},
+                                   {"invoke", invoke},
+                                   {"broadcast", broadcast},
+                                   {"schedule", schedule},
+                                   {"at_fixed_rate", at_fixed_rate},
+                                   {"with_fixed_delay", with_fixed_delay},
+                                   {NULL, NULL}};

@@ -1,0 +1,11 @@
+/* Making tasks out of calls. */
+#pragma once
+
+#include "binding/view.h"
+
+/* A task for the function at `first` and the arguments up to `last`. Once it has returned, nothing
+ * may raise until something owns the task. */
+struct task *make_task(lua_State *L, const struct target *target, int first, int last);
+
+/* The same, owned by a future that it pushes. */
+struct task *push_task(lua_State *L, const struct target *target, int first, int last);

@@ -1,0 +1,127 @@
+#include "binding/view.h"
+
+#include "binding/binding.h"
+#include "transfer/transfer.h"
+
+/* Its user values keep what it points at. */
+struct view {
+  const struct handle *pool;
+  const struct handle *options;
+  const struct handle *context;
+};
+
+enum { VIEW_POOL = 1, VIEW_SETTINGS, VIEW_OPTIONS, VIEW_CONTEXT };
+
+bool test_target(lua_State *L, int index, struct target *target) {
+  const struct handle *handle = handle_test(L, index);
+  const struct view *view = handle ? NULL : luaL_testudata(L, index, VIEW_TYPE);
+  if (view) handle = view->pool;
+  if (!handle || handle->kind != OBJECT_POOL) return false;
+  *target = (struct target){interpreter_at(handle), handle_object(L, handle), NULL, NULL};
+  if (view) target->options = view->options->object;
+  if (view) target->context = view->context->object;
+  return true;
+}
+
+struct target check_self_target(lua_State *L) {
+  struct target target;
+  if (!test_target(L, 1, &target)) raise_bad_self(L, "pool");
+  return target;
+}
+
+static int64_t optional_seconds(lua_State *L, int settings, const char *name) {
+  int64_t time = lua_getfield(L, settings, name) == LUA_TNIL ? NEVER : check_seconds(L, -1, name);
+  lua_pop(L, 1);
+  return time;
+}
+
+static void push_options(lua_State *L, int settings) {
+  static const struct object_type type = {0};
+  size_t size = 0;
+  lua_getfield(L, settings, "name");
+  const char *name = lua_tolstring(L, -1, &size);
+  void **keeper = keeper_new(L);
+  struct task_options *options = *keeper =
+      allocated(L, object_new(&type, sizeof *options + size + 1));
+  if (name) options->name = memcpy(options->text, name, size);
+  lua_remove(L, -2);
+  options->expires = optional_seconds(L, settings, "expires");
+  options->time_limit = optional_seconds(L, settings, "time_limit");
+  lua_getfield(L, settings, "priority");
+  options->priority = lua_tointeger(L, -1);
+  lua_pop(L, 1);
+}
+
+static void destroy_context(void *context) { message_clear(&((struct context *)context)->fields); }
+
+static void push_context(lua_State *L, int settings, int text_index) {
+  static const struct object_type type = {.destroy = destroy_context};
+  size_t size;
+  const char *text = luaL_optlstring(L, text_index, NULL, &size);
+  void **keeper = keeper_new(L);
+  if (!text) return;
+  struct context *context = *keeper = allocated(L, object_new(&type, sizeof *context + size + 1));
+  memcpy(context->text, text, size);
+  lua_getfield(L, settings, "context");
+  struct encoding encoding = {.first = lua_gettop(L), .count = 1, .noun = "context"};
+  transfer_encode(L, codec_of(L), &encoding, &context->fields);
+  lua_pop(L, 1);
+}
+
+static const struct handle *keep(lua_State *L, int slot) {
+  const struct handle *handle = lua_touserdata(L, -1);
+  lua_setiuservalue(L, -2, slot);
+  return handle;
+}
+
+/* Takes a pool, settings that Lua has checked, and the text of their context. */
+static int new_view(lua_State *L) {
+  check_object(L, 1, OBJECT_POOL, "the pool");
+  luaL_checktype(L, 2, LUA_TTABLE);
+  lua_settop(L, 3);
+  struct view *view = lua_newuserdatauv(L, sizeof *view, VIEW_CONTEXT);
+  lua_pushvalue(L, 1);
+  view->pool = keep(L, VIEW_POOL);
+  lua_pushvalue(L, 2);
+  keep(L, VIEW_SETTINGS);
+  push_options(L, 2);
+  view->options = keep(L, VIEW_OPTIONS);
+  push_context(L, 2, 3);
+  view->context = keep(L, VIEW_CONTEXT);
+  luaL_setmetatable(L, VIEW_TYPE);
+  return 1;
+}
+
+/* The pool behind a pool or a view, and a view's settings. */
+static int view_parts(lua_State *L) {
+  if (handle_test(L, 1)) {
+    lua_settop(L, 1);
+    return 1;
+  }
+  luaL_checkudata(L, 1, VIEW_TYPE);
+  lua_getiuservalue(L, 1, VIEW_POOL);
+  lua_getiuservalue(L, 1, VIEW_SETTINGS);
+  return 2;
+}
+
+static int view_transfer(lua_State *L) {
+  luaL_checkudata(L, 1, VIEW_TYPE);
+  lua_pushcfunction(L, new_view);
+  lua_getiuservalue(L, 1, VIEW_POOL);
+  lua_getiuservalue(L, 1, VIEW_SETTINGS);
+  const struct context *context = check_self_target(L).context;
+  lua_pushstring(L, context ? context->text : NULL);
+  return 4;
+}
+
+static int view_tostring(lua_State *L) {
+  struct target target = check_self_target(L);
+  const char *name = target.options ? target.options->name : NULL;
+  lua_pushfstring(L, "luapool.view of pool %s%s%s", target.pool->name, name ? " for task " : "",
+                  name ? name : "");
+  return 1;
+}
+
+const luaL_Reg view_functions[] = {{"view", new_view}, {"view_parts", view_parts}, {NULL, NULL}};
+const luaL_Reg view_methods[] = {
+    {"__tostring", view_tostring}, {"__transfer", view_transfer}, {NULL, NULL}};

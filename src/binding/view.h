@@ -1,0 +1,15 @@
+/* Where a submitting method sends its task: a pool, or a view of one with options. */
+#pragma once
+
+#include "binding/arguments.h"
+
+struct target {
+  struct interpreter *interpreter;
+  struct pool *pool;
+  struct task_options *options; /* both optional */
+  struct context *context;
+};
+
+/* Returns false if the value is neither. The value keeps everything in the target alive. */
+bool test_target(lua_State *L, int index, struct target *target);
+struct target check_self_target(lua_State *L);
