@@ -1,0 +1,244 @@
+local helpers = require("spec.support.helpers")
+local luapool = require("luapool")
+local testing = require("luapool.busted")
+
+local function double(x)
+  return 2 * x
+end
+
+--- An iterator over 1 to `last`, and a function that tells how many items it has given.
+local function counting(last)
+  local given = 0
+  local function iterator()
+    if given < last then
+      given = given + 1
+      return given
+    end
+  end
+  return iterator, function()
+    return given
+  end
+end
+
+local function collect(...)
+  local rows = {}
+  for index, first, second in ... do
+    rows[#rows + 1] = { index, first, second }
+  end
+  return rows
+end
+
+describe("pool:imap", function()
+  local pool
+  before_each(function()
+    pool = testing.pool({ core = 2 })
+  end)
+
+  it("yields the index and all results, in order", function()
+    local rows = collect(pool:imap(function(x)
+      return x:upper(), #x
+    end, { "a", "bc" }))
+    assert.same({ { 1, "A", 1 }, { 2, "BC", 2 } }, rows)
+  end)
+
+  it("yields nil and a message as the results that they are", function()
+    local rows = collect(pool:imap(function()
+      return nil, "missing"
+    end, { 1 }))
+    assert.same({ { 1, nil, "missing" } }, rows)
+  end)
+
+  it("yields nothing for an empty source", function()
+    assert.same({}, collect(pool:imap(double, {})))
+    assert.same({}, collect(pool:imap(double, (counting(0)))))
+  end)
+
+  it("reads from the standard iterators", function()
+    local scratch <close> = helpers.scratch()
+    local expected = { { 1, "A" }, { 2, "B" } }
+    assert.same(expected, collect(pool:imap(string.upper, io.lines(scratch.file("f", "a\nb\n")))))
+    assert.same(expected, collect(pool:imap(string.upper, ("a b"):gmatch("%a"))))
+    assert.same(expected, collect(pool:imap(string.upper, coroutine.wrap(function()
+      coroutine.yield("a")
+      coroutine.yield("b")
+    end))))
+  end)
+
+  it("can be called by hand, and past its end", function()
+    local next_result = pool:imap(double, { 4 })
+    assert.same({ 1, 8 }, { next_result() })
+    assert.is_nil(next_result())
+    assert.is_nil(next_result())
+  end)
+
+  it("yields every item once and keeps to its window, whatever the options", function()
+    helpers.seed("imap")
+    for _ = 1, 40 do
+      local count, seen, yielded = math.random(0, 200), {}, 0
+      local options = {
+        window = math.random(40),
+        chunk = math.random(2) == 1 and math.random(50) or nil,
+        ordered = math.random(2) == 1,
+      }
+      local source, given = counting(count)
+      for index, result in pool:imap(double, source, options) do
+        assert.is_true(given() - yielded <= options.window)
+        yielded = yielded + 1
+        assert.same({ options.ordered and yielded or index, 2 * index }, { index, result })
+        assert.is_nil(seen[index])
+        seen[index] = true
+      end
+      assert.equal(count, yielded)
+    end
+  end)
+
+  it("reads an endless source only so far ahead", function()
+    local source, given = counting(math.huge)
+    for index in pool:imap(double, source) do
+      if index == 20000 then
+        break
+      end
+    end
+    assert.is_true(given() < 200000)
+  end)
+
+  it("yields as items finish with ordered = false", function()
+    local gate, order = luapool.promise(), {}
+    for index in pool:imap(function(x)
+      return x == 1 and gate:get()
+    end, { 1, 2 }, { ordered = false }) do
+      order[#order + 1] = index
+      gate:resolve()
+    end
+    assert.same({ 2, 1 }, order)
+  end)
+
+  it("serves a source that waits for the last result, with a window of one", function()
+    local requests = luapool.channel()
+    requests:send(1)
+    local last
+    for _, result in pool:imap(double, function()
+      return (requests:receive(0))
+    end, { window = 1 }) do
+      last = result
+      if result < 100 then
+        requests:send(result)
+      end
+    end
+    assert.equal(128, last)
+  end)
+
+  it("does not hold results back to fill chunks from a slow source", function()
+    local source, given = counting(80)
+    for index in pool:imap(double, function()
+      pool:wait_idle(helpers.PATIENCE)
+      luapool.sleep(0.003)
+      return source()
+    end) do
+      assert.is_true(given() - index < 20, "the source was read far ahead")
+    end
+  end)
+
+  it("cancels the rest when the loop is left", function()
+    for index in pool:imap(function(x)
+      luapool.sleep(x == 1 and 0 or math.huge)
+    end, (counting(100))) do
+      if index == 1 then
+        break
+      end
+    end
+    assert.equal(0, pool:stats().queued)
+    assert.is_true(pool:wait_idle(helpers.PATIENCE))
+  end)
+
+  it("cancels the rest when the loop's body raises", function()
+    assert.equal("body", helpers.raised(function()
+      for _ in pool:imap(luapool.sleep, { 0, math.huge, math.huge, math.huge }) do
+        error("body", 0)
+      end
+    end))
+    assert.is_true(pool:wait_idle(helpers.PATIENCE))
+  end)
+
+  it("yields the items before a failure, then raises with its index", function()
+    local last
+    local err = helpers.raised(function()
+      for index in pool:imap(double, { 1, 2, {}, 4 }) do
+        last = index
+      end
+    end)
+    assert.same({ 2, 3, "error" }, { last, err.index, err.kind })
+  end)
+
+  it("yields nil and the error with keep_going", function()
+    local rows = collect(pool:imap(double, { {}, 2 }, { keep_going = true }))
+    assert.same({ 1, 1 }, { rows[1][1], rows[1][3].index })
+    assert.same({ 2, 4 }, rows[2])
+  end)
+
+  for _, options in ipairs({ {}, { keep_going = true }, { ordered = false } }) do
+    it("reports where its source raised, with " .. (next(options) or "no options"), function()
+      local source, yielded = counting(math.huge), 0
+      local err = helpers.raised(function()
+        for _ in pool:imap(double, function()
+          local item = source()
+          return item < 50 and item or error("source broke")
+        end, options) do
+          yielded = yielded + 1
+        end
+      end)
+      assert.equal(50, err.index)
+      assert.matches("source broke", err.message)
+      assert.equal(0, pool:stats().queued)
+      assert.is_true(options.ordered == false or yielded == 49)
+    end)
+  end
+
+  it("names an item that cannot cross", function()
+    local err = helpers.raised(collect, pool:imap(type, { 1, 2, coroutine.create(print), 4 }))
+    assert.same({ "transfer", 3 }, { err.kind, err.index })
+    assert.is_true(pool:wait_idle(helpers.PATIENCE))
+  end)
+
+  it("applies time_limit to each item", function()
+    local limited = pool:with({ time_limit = 0.3 })
+    local rows = collect(limited:imap(luapool.sleep, { 0, math.huge, 0 }, { keep_going = true }))
+    assert.same({ { 1 }, "time_limit", { 3 } }, { rows[1], rows[2][3].kind, rows[3] })
+  end)
+
+  it("nests on one worker", function()
+    local single = testing.pool({ max = 1, queue = 1 })
+    assert.resolves_to(single:submit(function()
+      local total = 0
+      for _, result in single:imap(double, (counting(100))) do
+        total = total + result
+      end
+      return total
+    end), 10100)
+  end)
+
+  it("feeds another imap", function()
+    local doubled = pool:imap(double, { 1, 2 })
+    assert.same({ { 1, 4 }, { 2, 8 } }, collect(pool:imap(double, function()
+      return (select(2, doubled()))
+    end)))
+  end)
+
+  it("raises rejected when the pool shuts down under it", function()
+    local err = helpers.raised(function()
+      for _ in pool:imap(double, (counting(math.huge))) do
+        pool:shutdown()
+      end
+    end)
+    assert.equal("rejected", err.kind)
+  end)
+
+  it("takes math.huge for an unbounded window", function()
+    assert.same({ { 1, 2 } }, collect(pool:imap(double, { 1 }, { window = math.huge })))
+  end)
+
+  it("names a bad source or window", function()
+    assert.matches("source.*got 5", helpers.raised(pool.imap, pool, double, 5))
+    assert.matches("window.*got 0", helpers.raised(pool.imap, pool, double, {}, { window = 0 }))
+  end)
+end)

@@ -1,0 +1,297 @@
+local helpers = require("spec.support.helpers")
+local luapool = require("luapool")
+local testing = require("luapool.busted")
+
+local function increment(x)
+  return x + 1
+end
+
+local function pool_name()
+  return luapool.worker().pool:stats().name
+end
+
+describe("a stage", function()
+  local pool
+  before_each(function()
+    pool = testing.pool({ core = 1 })
+  end)
+
+  it("gets all the results of its source from and_then", function()
+    local source = pool:submit(table.unpack, { 1, nil, 3 }, 1, 4)
+    assert.resolves_to(source:and_then(table.pack), { 1, nil, 3, n = 4 })
+  end)
+
+  it("lets a failure pass and_then unchanged, and a success pass catch", function()
+    local source = pool:submit(error, { code = 7 })
+    assert.same(helpers.failure(source), helpers.failure(source:and_then(increment)))
+    assert.resolves_to(pool:submit(math.modf, 1.5):catch(error), math.modf(1.5))
+  end)
+
+  it("gets the error object from catch, and recovers", function()
+    assert.resolves_to(pool:submit(error, { code = 7 }):catch(function(err)
+      return luapool.is_error(err), err.value.code
+    end), true, 7)
+  end)
+
+  it("passes on unchanged an error that catch raises again", function()
+    local source = pool:submit(error, "boom")
+    assert.same(helpers.failure(source), helpers.failure(source:catch(error)))
+  end)
+
+  it("catches a cancellation", function()
+    local source = pool:schedule(math.huge, increment, 1)
+    local stage = source:catch(function(err)
+      return err.kind
+    end)
+    source:cancel()
+    assert.resolves_to(stage, "cancelled")
+  end)
+
+  it("runs finally either way, and keeps the outcome", function()
+    local runs = luapool.counter()
+    local function count()
+      return runs:add()
+    end
+    assert.resolves_to(pool:submit(increment, 41):finally(count), 42)
+    assert.fails_with(pool:submit(error, "boom"):finally(count), "error", "boom")
+    assert.equal(2, runs:get())
+  end)
+
+  it("fails when finally raises", function()
+    assert.fails_with(pool:submit(increment, 1):finally(function()
+      error("cleanup")
+    end), "error", "cleanup")
+  end)
+
+  it("follows a future that it returns", function()
+    local inner = luapool.promise()
+    local function follow()
+      return inner
+    end
+    local source = pool:submit(increment, 1)
+    local chained, cleaned = source:and_then(follow), source:finally(follow)
+    local caught = pool:submit(error, "boom"):catch(follow)
+    assert.is_true(pool:wait_idle(helpers.PATIENCE))
+    assert.same({ false, false, false }, { chained:wait(0), cleaned:wait(0), caught:wait(0) })
+    inner:resolve("a", "b")
+    assert.resolves_to(chained, "a", "b")
+    assert.resolves_to(caught, "a", "b")
+    assert.resolves_to(cleaned, 2)
+  end)
+
+  it("fails as a future that it returns does", function()
+    assert.fails_with(pool:submit(increment, 1):and_then(function()
+      return luapool.fork(error, "inner")
+    end), "error", "inner")
+  end)
+
+  it("loops by returning stages", function()
+    local function count_down(n)
+      return n == 0 and "done" or luapool.fork(math.abs, n - 1):and_then(count_down)
+    end
+    assert.resolves_to(pool:submit(math.abs, 1000):and_then(count_down), "done")
+  end)
+
+  it("runs on its source's pool, the given one, or the common one", function()
+    local other, promise = testing.pool(), luapool.promise()
+    local source = pool:submit(increment, 1)
+    promise:resolve()
+    assert.resolves_to(source:and_then(pool_name), pool:stats().name)
+    assert.resolves_to(source:timeout(60):and_then(pool_name), pool:stats().name)
+    assert.resolves_to(source:and_then(pool_name, other), other:stats().name)
+    assert.resolves_to(promise:and_then(pool_name), luapool.common():stats().name)
+  end)
+
+  it("inherits the context through a chain", function()
+    local source = pool:with({ context = { user = "ann" } }):submit(increment, 1)
+    assert.resolves_to(source:and_then(increment):and_then(luapool.context), { user = "ann" })
+    assert.resolves_to(source:timeout(60):and_then(luapool.context), { user = "ann" })
+  end)
+
+  it("copies what it names when it is attached", function()
+    local gate, word = luapool.promise(), { "before" }
+    local stage = gate:and_then(function()
+      return word[1]
+    end, pool)
+    word[1] = "after"
+    gate:resolve()
+    assert.resolves_to(stage, "before")
+  end)
+
+  it("is accepted by a full pool, and outlasts a later shutdown", function()
+    local full, gate = testing.pool({ max = 1, queue = 0 }), luapool.promise()
+    local stage = helpers.hold(full, gate):and_then(increment):and_then(increment)
+    full:shutdown()
+    gate:resolve(1)
+    assert.resolves_to(stage, 3)
+    assert.is_true(full:await_termination(helpers.PATIENCE))
+  end)
+
+  it("runs on a pool whose handle has been collected", function()
+    local gate = luapool.promise()
+    local stage = gate:and_then(increment, luapool.fixed(1))
+    collectgarbage()
+    gate:resolve(1)
+    assert.resolves_to(stage, 2)
+  end)
+
+  it("is rejected by a pool that has already shut down", function()
+    local source = pool:submit(increment, 1)
+    pool:close()
+    assert.equal("rejected", helpers.raised(source.and_then, source, increment).kind)
+  end)
+
+  it("is cancelled by shutdown_now, whichever kind it is", function()
+    local source = pool:submit(luapool.sleep, math.huge)
+    local stages = { source:and_then(type), source:catch(type), source:finally(type) }
+    pool:shutdown_now()
+    for _, stage in ipairs(stages) do
+      assert.fails_with(stage, "cancelled")
+    end
+    assert.is_true(pool:await_termination(helpers.PATIENCE))
+  end)
+
+  it("settles when its source is discarded", function()
+    local full = testing.pool({ max = 1, queue = 0, on_reject = "discard" })
+    full:execute(luapool.sleep, math.huge)
+    assert.fails_with(full:submit(increment, 1):and_then(increment), "rejected")
+  end)
+
+  it("is cancelled when nobody can reach its promise", function()
+    local stage = luapool.promise():and_then(increment, pool)
+    collectgarbage()
+    assert.fails_with(stage, "cancelled")
+  end)
+
+  it("can be cancelled without touching its source", function()
+    local gate = luapool.promise()
+    local stage = gate:and_then(increment, pool)
+    local later = stage:and_then(increment)
+    assert.is_true(stage:cancel())
+    assert.fails_with(later, "cancelled")
+    assert.is_true(gate:resolve(1))
+  end)
+
+  it("is run by the only worker when that waits for it", function()
+    assert.resolves_to(pool:submit(function()
+      return luapool.fork(increment, 1):and_then(function(x)
+        return luapool.fork(increment, x)
+      end):finally(os.time):get()
+    end), 3)
+  end)
+
+  it("leaves the counters balanced, run or skipped", function()
+    local stage = pool:submit(error, "boom"):and_then(increment):catch(type):catch(type)
+    assert.resolves_to(stage, "table")
+    pool:wait_idle(helpers.PATIENCE)
+    local stats = pool:stats()
+    assert.equal(stats.submitted, stats.done + stats.failed + stats.cancelled)
+  end)
+
+  it("has a failure that nobody fetched reported once for the whole chain", function()
+    local run = helpers.run_script([[
+      local pool = luapool.fixed(1)
+      pool:submit(error, "lost cause"):and_then(print):finally(os.time)
+      pool:submit(error, "handled"):catch(type)
+    ]])
+    assert.equal(1, select(2, run.stderr:gsub("lost cause", "")), run.stderr)
+    assert.not_matches("handled", run.stderr)
+  end)
+
+  it("does not hold up the exit when its promise is never settled", function()
+    local run = helpers.run_script("Gate = luapool.promise(); Stage = Gate:and_then(print)")
+    assert.same({ 0, "" }, { run.status, run.stdout })
+  end)
+
+  it("names a bad function or pool", function()
+    local source = pool:submit(increment, 1)
+    assert.matches("and_then.*42", tostring(helpers.raised(source.and_then, source, 42)))
+    assert.matches("catch.*pool", tostring(helpers.raised(source.catch, source, type, type)))
+    assert.matches("colon", tostring(helpers.raised(source.finally, type)))
+  end)
+end)
+
+describe("future:timeout", function()
+  it("ends as its source does when that is in time", function()
+    local pool = testing.pool()
+    assert.resolves_to(pool:submit(string.byte, "ab", 1, 2):timeout(60), 97, 98)
+    assert.fails_with(pool:submit(error, "boom"):timeout(math.huge), "error", "boom")
+  end)
+
+  it("fails as timeout when its source is late, and leaves that untouched", function()
+    local late = luapool.promise()
+    local limited = late:timeout(0.01)
+    assert.fails_with(limited, "timeout")
+    assert.equal("failed", limited:status())
+    assert.is_true(late:resolve())
+  end)
+
+  it("passes a settled source with no time at all", function()
+    local promise = luapool.promise()
+    promise:resolve(1)
+    assert.resolves_to(promise:timeout(0), 1)
+  end)
+
+  it("does not hold up the exit, nor report a failure that was fetched", function()
+    local run = helpers.run_script([[
+      local source = luapool.fixed(1):submit(error, "boom")
+      print(source:timeout(1000):result() == false)
+    ]])
+    assert.same({ stdout = "true\n", stderr = "", status = 0 }, run)
+  end)
+
+  it("names a negative, NaN or missing time", function()
+    local promise = luapool.promise()
+    assert.matches("timeout.*%-1", helpers.raised(promise.timeout, promise, -1))
+    assert.matches("timeout.*nan", helpers.raised(promise.timeout, promise, 0 / 0))
+    assert.matches("timeout.*seconds", helpers.raised(promise.timeout, promise))
+  end)
+end)
+
+describe("a chain of 100,000 stages", function()
+  local LENGTH = 100000
+
+  local function chain(head, pool)
+    local tail = head
+    for _ = 1, LENGTH do
+      tail = tail:and_then(increment, pool)
+    end
+    return tail
+  end
+
+  it("settles", function()
+    local head = luapool.promise()
+    local tail = chain(head, testing.pool())
+    head:resolve(0)
+    assert.equal(LENGTH, tail:get(helpers.PATIENCE))
+  end)
+
+  it("fails", function()
+    local head = luapool.promise()
+    local tail = chain(head, testing.pool())
+    head:fail("boom")
+    assert.equal("boom", helpers.failure(tail).value)
+  end)
+
+  it("is freed when it is dropped unsettled", function()
+    local pool = testing.pool()
+    chain(luapool.promise(), pool)
+    pool:shutdown()
+    collectgarbage()
+    assert.is_true(pool:await_termination(helpers.PATIENCE))
+  end)
+
+  it("is cancelled by shutdown_now", function()
+    local head, pool = luapool.promise(), testing.pool()
+    local tail = chain(head, pool)
+    pool:shutdown_now()
+    assert.equal("cancelled", helpers.failure(tail).kind)
+    assert.equal("pending", head:status())
+  end)
+
+  it("is run by the only worker when that waits for it", function()
+    assert.equal(LENGTH, testing.pool({ core = 1 }):submit(function()
+      return chain(luapool.fork(math.abs, 0)):get()
+    end):get(helpers.PATIENCE))
+  end)
+end)
