@@ -64,6 +64,16 @@ describe("pool:imap", function()
     end))))
   end)
 
+  it("copies each item as it is read, so that a source may reuse its table", function()
+    local source, row = counting(200), {}
+    for index, id in pool:imap(table.unpack, function()
+      row[1] = source()
+      return row[1] and row
+    end, { chunk = 4 }) do
+      assert.equal(index, id)
+    end
+  end)
+
   it("can be called by hand, and past its end", function()
     local next_result = pool:imap(double, { 4 })
     assert.same({ 1, 8 }, { next_result() })

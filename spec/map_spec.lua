@@ -77,6 +77,14 @@ describe("pool:map", function()
     assert.same({ { 1 }, { 2 } }, items)
   end)
 
+  it("lets the task recognise the class of its items, as submit does", function()
+    local Point = {}
+    local results = pool:map(function(item)
+      return getmetatable(item) == Point
+    end, { setmetatable({}, Point) })
+    assert.is_true(results[1])
+  end)
+
   it("keeps the order for any length and chunk size", function()
     helpers.seed("map")
     for _ = 1, 40 do
@@ -196,6 +204,16 @@ describe("pool:map", function()
       assert.same({ 1, nil, 3, n = 3 }, results)
       assert.same({ 2, 2 }, { next(errors), errors[2].index })
       assert.is_nil(next(errors, 2))
+    end)
+
+    it("gives every item its own error when they raise the same object", function()
+      local cause = helpers.failure(pool:submit(error, "no connection"))
+      local _, errors = pool:map(function()
+        error(cause)
+      end, range(3), { keep_going = true, chunk = 3 })
+      for i = 1, 3 do
+        assert.equal(i, errors[i] and errors[i].index)
+      end
     end)
 
     it("gives the outer index to an error from a nested map", function()
