@@ -1,0 +1,96 @@
+/* A program that embeds Lua, for the specs.
+ *
+ *   embed SCRIPT [THREADS [ROUNDS]]
+ *
+ * Each thread opens a state, runs the script in it and closes it, ROUNDS times. The script gets its
+ * thread and round as arguments, and the globals `fork` and `wait`. */
+#define _POSIX_C_SOURCE 200809L
+
+#include <lauxlib.h>
+#include <lua.h>
+#include <lualib.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { MAX_THREADS = 64, USAGE_STATUS = 2 };
+
+struct job {
+  const char *script;
+  int number;
+  int rounds;
+  int failures;
+  pthread_t thread;
+};
+
+/* fork() returns 0 in the child and the child's id in the parent. */
+static int fork_process(lua_State *L) {
+  fflush(stdout);
+  pid_t id = fork();
+  if (id < 0) return luaL_error(L, "cannot fork");
+  lua_pushinteger(L, id);
+  return 1;
+}
+
+/* wait(id) returns "exit" or "signal", and the number. */
+static int wait_for_process(lua_State *L) {
+  int status = 0;
+  if (waitpid((pid_t)luaL_checkinteger(L, 1), &status, 0) < 0) return luaL_error(L, "cannot wait");
+  lua_pushstring(L, WIFEXITED(status) ? "exit" : "signal");
+  lua_pushinteger(L, WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
+  return 2;
+}
+
+static bool run_script(lua_State *L, const struct job *job, int round) {
+  luaL_openlibs(L);
+  lua_register(L, "fork", fork_process);
+  lua_register(L, "wait", wait_for_process);
+  if (luaL_loadfile(L, job->script) != LUA_OK) return false;
+  lua_pushinteger(L, job->number);
+  lua_pushinteger(L, round);
+  return lua_pcall(L, 2, 0, 0) == LUA_OK;
+}
+
+static bool run_in_new_state(const struct job *job, int round) {
+  lua_State *L = luaL_newstate();
+  if (!L) return false;
+  bool succeeded = run_script(L, job, round);
+  if (!succeeded) fprintf(stderr, "embed: %s\n", luaL_tolstring(L, -1, NULL));
+  lua_close(L);
+  return succeeded;
+}
+
+static void *run_job(void *argument) {
+  struct job *job = argument;
+  for (int round = 1; round <= job->rounds; round++) job->failures += !run_in_new_state(job, round);
+  return NULL;
+}
+
+/* The first job has the main thread, so that a child that it forks exits through main. */
+static bool run_jobs(const char *script, int threads, int rounds) {
+  struct job jobs[MAX_THREADS];
+  for (int i = 0; i < threads; i++) {
+    jobs[i] = (struct job){.script = script, .number = i + 1, .rounds = rounds};
+    if (i > 0 && pthread_create(&jobs[i].thread, NULL, run_job, &jobs[i]) != 0) abort();
+  }
+  run_job(&jobs[0]);
+  int failures = 0;
+  for (int i = 0; i < threads; i++) {
+    if (i > 0) pthread_join(jobs[i].thread, NULL);
+    failures += jobs[i].failures;
+  }
+  return failures == 0;
+}
+
+int main(int count, char **arguments) {
+  int threads = count > 2 ? atoi(arguments[2]) : 1;
+  int rounds = count > 3 ? atoi(arguments[3]) : 1;
+  if (count < 2 || count > 4 || threads < 1 || threads > MAX_THREADS || rounds < 1) {
+    fprintf(stderr, "usage: embed SCRIPT [THREADS [ROUNDS]], with 1 to %d threads\n", MAX_THREADS);
+    return USAGE_STATUS;
+  }
+  return run_jobs(arguments[1], threads, rounds) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
