@@ -44,12 +44,13 @@ describe("block", function()
   end)
 
   it("takes the slot that a cancelled task frees", function()
-    local pool = pools.busy({ queue = 1, on_reject = "block" })
+    local pool, gate = pools.busy({ queue = 1, on_reject = "block" })
     local queued = pool:submit(pools.echo)
-    blocked_submitter(pool)
+    local submitter = blocked_submitter(pool)
     queued:cancel()
     pools.await_stat(pool, "submitted", 3)
-    assert.equal(1, pool:stats().queued)
+    gate:resolve()
+    assert.resolves_to(submitter, "admitted")
   end)
 
   for _, method in ipairs({ "shutdown", "shutdown_now" }) do

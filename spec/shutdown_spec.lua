@@ -301,6 +301,14 @@ describe("the end of the script", function()
     end
   end)
 
+  it("says after two seconds what it is waiting for #slow", function()
+    local run = helpers.run_script([[
+      luapool.single({ name = "reports" }):with({ name = "render" }):execute(luapool.sleep, 2.5)
+    ]])
+    assert.matches("^luapool: waiting[^\n]*reports[^\n]*render[^\n]*\n$", run.stderr)
+    assert.equal(0, run.status)
+  end)
+
   it("finishes the work of a pool that a task made", function()
     local run = helpers.run_script([[
       luapool.single():execute(function()
