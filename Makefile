@@ -23,8 +23,8 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 MODULE := $(BUILD)/luapool/core.so
 AFTER_SETUP := $(filter setup,$(MAKECMDGOALS))
 
-export LUA_PATH_5_4 := $(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;;
-export LUA_CPATH_5_4 := $(abspath $(BUILD))/?.so;;
+export LUA_PATH_5_4 := $(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(OTHER_PATH);
+export LUA_CPATH_5_4 := $(abspath $(BUILD))/?.so;$(OTHER_CPATH);
 
 .PHONY: all setup demo install uninstall clean
 all: $(MODULE)

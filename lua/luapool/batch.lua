@@ -43,10 +43,10 @@ function Batch.new(target, task, source, options, keeps_all)
   local pool, settings = core.view_parts(target)
   local name = core.describe_task(task)
   local sealed, label = core.seal(task, "the task", pool)
-  local workers, has_memory_limit = core.limits(pool)
+  local limits = core.settings(pool)
   settings = settings or {}
   -- A limit stops a whole task, so each item has to be one.
-  local is_limited = has_memory_limit or (settings.time_limit or math.huge) < math.huge
+  local is_limited = limits.memory_limit > 0 or (settings.time_limit or math.huge) < math.huge
   return setmetatable({
     target = target:with({ name = settings.name or label or name:sub(1, 200) }),
     plan = { task = sealed, keep_going = options.keep_going, keeps_all = keeps_all },
@@ -54,7 +54,7 @@ function Batch.new(target, task, source, options, keeps_all)
     total = type(source) == "table" and (math.tointeger(rawget(source, "n")) or #source) or nil,
     taken = 0,
     outstanding = 0,
-    workers = math.min(workers, MOST_IN_FLIGHT // 2),
+    workers = math.min(math.max(limits.max, limits.autosize[2]), MOST_IN_FLIGHT // 2),
     size = 1,
     fixed_size = is_limited and 1 or options.chunk,
     window = options.window or math.huge,
@@ -71,7 +71,8 @@ function Batch:next_size()
   local size = self.fixed_size
   if not size then
     local share = self.total and (self.total - self.taken) // (4 * self.workers) or self.size
-    size = math.max(1, math.min(self.size, share, math.min(self.window, 1 << 30) // (2 * self.workers)))
+    size =
+      math.max(1, math.min(self.size, share, math.min(self.window, 1 << 30) // (2 * self.workers)))
   end
   return math.tointeger(math.min(size, self.window, (self.total or math.huge) - self.taken)) or 1
 end
@@ -83,7 +84,8 @@ function Batch:land_failure(first, err, is_fatal)
   self.held = self.held + 1
   self.outstanding = self.outstanding + 1
   self.is_exhausted = self.is_exhausted or is_fatal or not self.plan.keep_going
-  local failed = { first = first, count = 1, values = {}, packs = {}, errors = { err }, is_fatal = is_fatal }
+  local failed =
+    { first = first, count = 1, values = {}, packs = {}, errors = { err }, is_fatal = is_fatal }
   table.insert(self.landed, failed)
 end
 
@@ -224,7 +226,9 @@ function Batch:take(timeout)
     if first then
       landed, self.flying[first] = self.flying[first], nil
       self:open(landed)
-    elseif not (not timeout and core.worker() and self:help()) and self.mailbox:wait(timeout) == 0 then
+    elseif
+      not (not timeout and core.worker() and self:help()) and self.mailbox:wait(timeout) == 0
+    then
       return nil
     end
   end

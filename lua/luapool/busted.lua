@@ -44,9 +44,14 @@ end
 ---@param future luapool.Future
 ---@return string? complaint
 local function await(call, future)
-  check.value(call, "the first argument", future, check.rule("a future", function(value)
-    return core.type(value) == "future"
-  end))
+  check.value(
+    call,
+    "the first argument",
+    future,
+    check.rule("a future", function(value)
+      return core.type(value) == "future"
+    end)
+  )
   if not future:wait(helpers.timeout) then
     return ("Expected %s to settle within %g s."):format(future, helpers.timeout)
   end
@@ -59,7 +64,8 @@ register("resolves_to", function(future, ...)
   end
   local expected, succeeded, err = table.pack(...), future:result()
   if not succeeded then
-    return false, ("Expected the future to resolve to %s, but it failed:\n%s"):format(show(expected), err)
+    return false,
+      ("Expected the future to resolve to %s, but it failed:\n%s"):format(show(expected), err)
   end
   local actual = table.pack(future:get())
   local holds = util.deepcompare(expected, actual, true)
@@ -73,14 +79,22 @@ register("fails_with", function(future, kind, pattern)
   if complaint then
     return nil, complaint
   end
-  local wanted = ("kind '%s'%s"):format(kind, pattern and (" and a message matching '%s'"):format(pattern) or "")
+  local wanted = ("kind '%s'%s"):format(
+    kind,
+    pattern and (" and a message matching '%s'"):format(pattern) or ""
+  )
   local succeeded, err = future:result()
   if succeeded then
     local format = "Expected the future to fail with %s, but it resolved to %s"
     return false, format:format(wanted, show(table.pack(future:get())))
   end
   local holds = err.kind == kind and err.message:find(pattern or "") ~= nil
-  return holds, ("Expected the future %sto fail with %s. It failed with:\n%s"):format(holds and "not " or "", wanted, err)
+  return holds,
+    ("Expected the future %sto fail with %s. It failed with:\n%s"):format(
+      holds and "not " or "",
+      wanted,
+      err
+    )
 end)
 
 -- A function that only asserts, and so returns nothing, has succeeded when it no longer raises.
@@ -95,7 +109,8 @@ register("eventually", function(condition, timeout)
     elseif luapool.now() >= deadline then
       local last = outcome[1] and "returned" or "raised"
       local reason = type(outcome[2]) == "table" and outcome[2].message or outcome[2]
-      return false, ("Expected the condition to hold within %g s. It last %s: %s"):format(timeout, last, reason)
+      return false,
+        ("Expected the condition to hold within %g s. It last %s: %s"):format(timeout, last, reason)
     end
     luapool.sleep(POLL_SECONDS)
   end
@@ -194,7 +209,10 @@ end
 function helpers.pool(options)
   local pool = luapool.new(options)
   shared.block_pools[1] = shared.block_pools[1] or {} -- the first file began before this module
-  table.insert(is_within_test() and shared.test_pools or shared.block_pools[#shared.block_pools], pool)
+  table.insert(
+    is_within_test() and shared.test_pools or shared.block_pools[#shared.block_pools],
+    pool
+  )
   return pool
 end
 

@@ -3,14 +3,17 @@ local core = require("luapool.core")
 
 local check = {}
 
----A rule returns nothing for a good value, and otherwise what the value must be.
----@alias luapool.Rule fun(value: any): string?
+---A rule returns nothing for a good value, and otherwise what the value must be, and perhaps what
+---was found instead.
+---@alias luapool.Rule fun(value: any): string?, string?
 
 ---@param value any
 ---@return string
 function check.describe(value)
   if type(value) == "string" and #value <= 40 then
     return ('the string "%s"'):format(core.printable(value))
+  elseif type(value) == "string" then
+    return ("a string of %d bytes"):format(#value)
   elseif value == nil or type(value) == "number" or type(value) == "boolean" then
     return tostring(value)
   end
@@ -23,20 +26,31 @@ function check.raise(format, ...)
   core.raise(format:format(...))
 end
 
+---@param what string
+---@param value any
+---@param rule luapool.Rule
+---@return string?
+function check.complaint(what, value, rule)
+  local wanted, found = rule(value)
+  return wanted and ("%s must be %s, got %s"):format(what, wanted, found or check.describe(value))
+end
+
 ---@param call string
 ---@param what string
 ---@param value any
 ---@param rule luapool.Rule
 function check.value(call, what, value, rule)
-  local wanted = rule(value)
-  if wanted then
-    check.raise("%s: %s must be %s, got %s", call, what, wanted, check.describe(value))
+  local complaint = check.complaint(what, value, rule)
+  if complaint then
+    core.check_dot(value, call)
+    check.raise("%s: %s", call, complaint)
   end
 end
 
 ---@param call string
 ---@param self any
----@param ... string the kinds of handle that have the method
+---@param kind string
+---@param ... string another kind of handle that has the method
 function check.receiver(call, self, kind, ...)
   local actual = core.type(self)
   if actual ~= kind and (actual == nil or actual ~= ...) then
@@ -45,15 +59,28 @@ function check.receiver(call, self, kind, ...)
   end
 end
 
----@param keyed table<string, any>
+---The keys that are strings.
+---@param keyed table
 ---@return string[]
 function check.sorted_keys(keyed)
   local keys = {}
   for key in pairs(keyed) do
-    keys[#keys + 1] = key
+    keys[#keys + 1] = type(key) == "string" and key or nil
   end
   table.sort(keys)
   return keys
+end
+
+---@param name any
+---@param value any
+---@param rules table<any, luapool.Rule>
+---@return string?
+function check.option_complaint(name, value, rules)
+  if rules[name] then
+    return check.complaint(name, value, rules[name])
+  end
+  local known = table.concat(check.sorted_keys(rules), ", ")
+  return ("unknown option '%s' (known: %s)"):format(core.printable(tostring(name)), known)
 end
 
 ---Returns a checked copy; nil stands for no options.
@@ -62,22 +89,36 @@ end
 ---@param rules table<string, luapool.Rule>
 ---@return table<string, any>
 function check.options(call, options, rules)
+  local copy = {}
   if options ~= nil then
     check.value(call, "the options", options, check.table)
   end
-  if options and rawequal(options, package.loaded.luapool) then
-    check.raise("%s: write luapool.%s(...) with a dot, not a colon", call, call)
-  end
-  local copy = {}
   for name, value in pairs(options or copy) do
-    if not rules[name] then
-      local known = table.concat(check.sorted_keys(rules), ", ")
-      check.raise("%s: unknown option '%s' (known: %s)", call, core.printable(tostring(name)), known)
+    local complaint = check.option_complaint(name, value, rules)
+    if complaint then
+      core.check_dot(options, call)
+      check.raise("%s: %s", call, complaint)
     end
-    check.value(call, name, value, rules[name])
     copy[name] = value
   end
   return copy
+end
+
+---A table of options within an option, or false for none.
+---@param rules table<any, luapool.Rule>
+---@return luapool.Rule
+function check.record(rules)
+  return function(value)
+    if value ~= false and type(value) ~= "table" then
+      return "a table or false"
+    end
+    for name, field in pairs(value or {}) do
+      local complaint = check.option_complaint(name, field, rules)
+      if complaint then
+        return "a table of valid options", "one with this fault: " .. complaint
+      end
+    end
+  end
 end
 
 ---@param wanted string
@@ -133,9 +174,12 @@ end
 ---@param longest integer
 ---@return luapool.Rule
 function check.text(longest)
-  return check.rule(("a string of 1 to %d bytes, none of them zero"):format(longest), function(value)
-    return type(value) == "string" and #value >= 1 and #value <= longest and not value:find("\0")
-  end)
+  return check.rule(
+    ("a string of 1 to %d bytes, none of them zero"):format(longest),
+    function(value)
+      return type(value) == "string" and #value >= 1 and #value <= longest and not value:find("\0")
+    end
+  )
 end
 
 ---@param name type

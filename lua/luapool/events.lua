@@ -17,7 +17,8 @@ Watcher.__index = Watcher
 
 ---@return luapool.Pollable
 local function new_watcher()
-  local fields = { mailbox = core.mailbox(), callbacks = {}, futures = {}, waiting = 0, last_ticket = 0 }
+  local fields =
+    { mailbox = core.mailbox(), callbacks = {}, futures = {}, waiting = 0, last_ticket = 0 }
   fields.generation = core.generation()
   return setmetatable(fields, Watcher)
 end

@@ -21,6 +21,8 @@ for _, methods in ipairs({ core.methods.pool, core.methods.view }) do
   methods.imap = on_demand("luapool.map", "imap")
 end
 
+core.methods.pool.advise = on_demand("luapool.sizing", "advise")
+
 ---@class luapool
 local luapool = {
   version = "0.1.0",
@@ -36,6 +38,17 @@ local luapool = {
   pools = core.pools,
   pool = pools.find,
   reject = require("luapool.reject"),
+
+  ---@type fun(path: string, options?: { watch: boolean? }): table<string, luapool.Pool>, luapool.Job?
+  load = on_demand("luapool.configuration", "load"),
+  ---@type fun(): string
+  metrics = on_demand("luapool.metrics", "text"),
+  ---@type fun(options: { file: string, interval: number? }): luapool.Job
+  monitor = on_demand("luapool.monitor", "start"),
+  ---@type fun(path: string): luapool.Job
+  trace = on_demand("luapool.trace", "start"),
+  ---@type fun(load: { wait: number, compute: number, cpus: number?, utilization: number? }): integer
+  size_for = on_demand("luapool.sizing", "size_for"),
 
   promise = core.promise,
   is_error = core.is_error,

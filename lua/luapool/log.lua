@@ -12,9 +12,9 @@ local function writer(level)
   return function(format, ...)
     if not core.is_logged(level) then
       return
-    elseif rawequal(format, log) then
-      check.raise("%s: write luapool.log.%s(...) with a dot, not a colon", level, level)
-    elseif select("#", ...) == 0 then
+    end
+    core.check_dot(format, level)
+    if select("#", ...) == 0 then
       return core.write_log(level, tostring(format))
     end
     local formatted, text = pcall(string.format, format, ...)

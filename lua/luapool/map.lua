@@ -59,7 +59,11 @@ function map.map(target, task, list, given)
   local meter <close> = progress.new(options.progress, batch.total)
   local results, errors = core.new_list(batch.total), {}
   batch:fill()
-  for landed in function() return batch:take() end do
+  for landed in
+    function()
+      return batch:take()
+    end
+  do
     if next(landed.errors) and not options.keep_going then
       raise_earliest(batch, first_error(landed) --[[@as luapool.Error]])
     end
@@ -148,7 +152,8 @@ function map.imap(target, task, source, given)
       return nil
     end
     position = position + 1
-    local index, pack, err = current.first + position - 1, current.packs[position], current.errors[position]
+    local index, pack, err =
+      current.first + position - 1, current.packs[position], current.errors[position]
     if pack then
       return index, table.unpack(pack, 1, pack.n)
     elseif not err then

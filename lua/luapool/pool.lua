@@ -8,10 +8,37 @@ local pools = {}
 ---@class luapool.Pool
 local Pool = core.methods.pool
 
+---A pool that sizes itself starts within its range.
+---@param checked table<string, any>
+---@param size integer
+local function fit_autosize(checked, size)
+  if checked.autosize then
+    local least, most = table.unpack(checked.autosize)
+    checked.core = math.max(least, math.min(most, checked.core or checked.max or size))
+    checked.max = checked.core
+  end
+end
+
+---@param pool luapool.Pool
+---@param checked table<string, any>
+local function supervise(pool, checked)
+  if (checked.alerts or checked.autosize) and core.claim_supervision(pool) then
+    require("luapool.backstage").start(
+      "supervisor",
+      "luapool.supervisor.run",
+      pool,
+      pool:stats().rejected
+    )
+  end
+end
+
 ---@param checked table<string, any>
 ---@return luapool.Pool
 function pools.create(checked)
-  return core.new_pool(options.for_core(checked))
+  fit_autosize(options.for_core(checked), checked.autosize and core.cpus())
+  local pool = core.new_pool(checked)
+  supervise(pool, checked)
+  return pool
 end
 
 ---A pool that follows Java's ThreadPoolExecutor.
@@ -31,7 +58,10 @@ function Pool:configure(given)
       check.raise("configure: %s cannot be changed once the pool is made", name)
     end
   end
-  core.configure(self, check.options("configure", given, options.live_rules))
+  local checked = options.for_core(check.options("configure", given, options.live_rules))
+  fit_autosize(checked, core.settings(self).core)
+  core.configure(self, checked)
+  supervise(self, checked)
 end
 
 ---@param call string
@@ -47,7 +77,13 @@ local function read_preset(call, size, given, sized_option)
   if size ~= nil then
     check.value(call, "the number of workers", size, check.integer(1, core.max_threads))
     if checked[sized_option] and checked[sized_option] ~= size then
-      check.raise("%s: got both %d workers and %s = %s", call, size, sized_option, checked[sized_option])
+      check.raise(
+        "%s: got both %d workers and %s = %s",
+        call,
+        size,
+        sized_option,
+        checked[sized_option]
+      )
     end
     checked[sized_option] = size
   end

@@ -41,10 +41,16 @@ function Meter:line(columns)
   if not self.total then
     return ("%d  %s"):format(self.done, speed)
   end
-  local figures = ("%d/%d  %s  %s left"):format(self.done, self.total, speed, clock((self.total - self.done) / rate))
+  local figures = ("%d/%d  %s  %s left"):format(
+    self.done,
+    self.total,
+    speed,
+    clock((self.total - self.done) / rate)
+  )
   local width = math.min(WIDEST_BAR, columns - #figures - 4)
   local filled = width * self.done // self.total
-  return width < 5 and figures or ("[%s%s] %s"):format(("#"):rep(filled), ("-"):rep(width - filled), figures)
+  return width < 5 and figures
+    or ("[%s%s] %s"):format(("#"):rep(filled), ("-"):rep(width - filled), figures)
 end
 
 function Meter:draw()

@@ -13,17 +13,18 @@ local view = {}
 
 local FLAT = { string = true, number = true, boolean = true }
 
-local flat_table = check.rule("a table from names to strings, numbers and booleans", function(context)
+---@type luapool.Rule
+local function flat_table(context)
+  local wanted = "a table from names to strings, numbers and booleans"
   if type(context) ~= "table" then
-    return false
+    return wanted
   end
   for key, value in pairs(context) do
     if type(key) ~= "string" or not FLAT[type(value)] then
-      return false
+      return wanted, ("%s at key '%s'"):format(check.describe(value), core.printable(tostring(key)))
     end
   end
-  return true
-end)
+end
 
 ---@type table<string, luapool.Rule>
 view.rules = {

@@ -24,7 +24,22 @@ static const char *push_value_text(lua_State *L, int index) {
                          handle ? handle_kind_names[handle->kind] : lua_typename(L, type));
 }
 
+void check_dot(lua_State *L, int index, const char *call) {
+  static const char *const modules[] = {"luapool", "luapool.log", "luapool.reject", NULL};
+  if (!lua_istable(L, index)) return;
+  codec_push_table(L, codec_find(L), TABLE_LOADED);
+  for (const char *const *module = modules; *module; module++, lua_pop(L, 1)) {
+    lua_getfield(L, -1, *module);
+    if (!lua_rawequal(L, -1, index)) continue;
+    const char *dot = strchr(call, '.');
+    raise_usage(L, "%s: write %s.%s(...) with a dot, not a colon", call, *module,
+                dot ? dot + 1 : call);
+  }
+  lua_pop(L, 1);
+}
+
 void raise_bad_value(lua_State *L, int index, const char *what, const char *wanted) {
+  if (index == 1) check_dot(L, index, call_name(L));
   const char *value = push_value_text(L, lua_absindex(L, index));
   raise_usage(L, "%s: %s must be %s, got %s", call_name(L), what, wanted, value);
 }

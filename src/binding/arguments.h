@@ -20,6 +20,9 @@ static inline struct interpreter *interpreter_at(const struct handle *handle) {
 /* "name: `what` must be `wanted`, got ...". */
 _Noreturn void raise_bad_value(lua_State *L, int index, const char *what, const char *wanted);
 
+/* Raises if the value is one of the library's modules, which is what a colon for a dot passes. */
+void check_dot(lua_State *L, int index, const char *call);
+
 /* The name of the running function, as its caller wrote it. */
 const char *call_name(lua_State *L);
 

@@ -94,7 +94,13 @@ static int new_list(lua_State *L) {
   return 1;
 }
 
+static int refuse_colon(lua_State *L) {
+  check_dot(L, 1, luaL_checkstring(L, 2));
+  return 0;
+}
+
 static int is_error(lua_State *L) {
+  if (lua_gettop(L) > 1) check_dot(L, 1, "is_error");
   lua_pushboolean(L, error_test(L, codec_of(L), 1));
   return 1;
 }
@@ -156,6 +162,7 @@ const luaL_Reg basic_functions[] = {{"now", now},
                                     {"printable", printable},
                                     {"terminal_size", terminal_size},
                                     {"new_list", new_list},
+                                    {"check_dot", refuse_colon},
                                     {"is_error", is_error},
                                     {"raise", raise_at_caller},
                                     {"new_error", new_error},

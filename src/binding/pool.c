@@ -120,23 +120,33 @@ static int close_scope(lua_State *L) {
 
 static int add_if_live(lua_State *L) {
   struct pool *pool = lua_touserdata(L, 2);
-  if (pool_state(pool) == POOL_TERMINATED) return 0;
+  bool is_listed =
+      pool_state(pool) != POOL_TERMINATED || (lua_toboolean(L, 3) && pool->is_remembered);
+  if (!is_listed || pool->host->front) return 0;
   handle_push(L, codec_of(L), pool);
   lua_rawseti(L, 1, (lua_Integer)lua_rawlen(L, 1) + 1);
   return 0;
 }
 
+/* With true, lists the remembered pools too. */
 static int list_pools(lua_State *L) {
+  bool with_remembered = lua_isboolean(L, 1) && lua_toboolean(L, 1);
   lua_newtable(L);
   for (struct pool *pool = host_next_pool(NULL); pool; pool = host_next_pool(pool)) {
     lua_pushcfunction(L, add_if_live);
     lua_pushvalue(L, -2);
     lua_pushlightuserdata(L, pool);
-    if (lua_pcall(L, 2, 0, 0) == LUA_OK) continue;
+    lua_pushboolean(L, with_remembered);
+    if (lua_pcall(L, 3, 0, 0) == LUA_OK) continue;
     object_release(pool);
     raise_top(L);
   }
   return 1;
+}
+
+static int remember_pools(lua_State *L) {
+  host_remember_pools(interpreter_host(L, interpreter_of(L)));
+  return 0;
 }
 
 static int pool_name(lua_State *L) {
@@ -144,7 +154,10 @@ static int pool_name(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg pool_functions[] = {{"pools", list_pools}, {"pool_name", pool_name}, {NULL, NULL}};
+const luaL_Reg pool_functions[] = {{"pools", list_pools},
+                                   {"pool_name", pool_name},
+                                   {"remember_pools", remember_pools},
+                                   {NULL, NULL}};
 
 const luaL_Reg pool_methods[] = {{"prestart", prestart},
                                  {"state", state},

@@ -15,6 +15,7 @@
 struct change {
   struct pool_config config;
   bool has_core, has_max, has_capacity, has_keep_alive, has_core_timeout, has_growth, has_policy;
+  bool has_alerts, has_autosize;
   int handler; /* the stack index of a handler, which its packed form follows; or 0 */
 };
 
@@ -39,6 +40,20 @@ static void read_policy(lua_State *L, struct change *change) {
   change->config.handler = keeper_object(L, -1);
 }
 
+/* Both come as lists of numbers. */
+static void read_supervision(lua_State *L, int options, struct change *change) {
+  change->has_alerts = push_option(L, options, "alerts");
+  for (int i = 0; lua_istable(L, -1) && i < POOL_ALERT_KINDS; i++, lua_pop(L, 1)) {
+    lua_rawgeti(L, -1, i + 1);
+    change->config.alerts[i] = lua_tonumber(L, -1);
+  }
+  change->has_autosize = push_option(L, options, "autosize");
+  for (int i = 0; lua_istable(L, -1) && i < 2; i++, lua_pop(L, 1)) {
+    lua_rawgeti(L, -1, i + 1);
+    change->config.autosize[i] = to_thread_count(L, "autosize");
+  }
+}
+
 static struct change read_change(lua_State *L, int options) {
   struct change change = {0};
   struct pool_config *config = &change.config;
@@ -56,6 +71,7 @@ static struct change read_change(lua_State *L, int options) {
   config->core_timeout = lua_toboolean(L, -1);
   change.has_growth = push_option(L, options, "growth");
   config->eager = change.has_growth && strcmp(luaL_checkstring(L, -1), "eager") == 0;
+  read_supervision(L, options, &change);
   change.has_policy = push_option(L, options, "on_reject");
   if (change.has_policy) read_policy(L, &change);
   return change;
@@ -73,12 +89,15 @@ static bool merge(struct pool_config *config, void *context) {
   if (change->has_growth) config->eager = given->eager;
   if (change->has_policy) config->policy = given->policy;
   if (change->has_policy) config->handler = given->handler;
+  if (change->has_alerts) memcpy(config->alerts, given->alerts, sizeof config->alerts);
+  if (change->has_autosize) memcpy(config->autosize, given->autosize, sizeof config->autosize);
   change->config = *config;
   return config->max >= 1 && config->core <= config->max;
 }
 
 static _Noreturn void refuse_sizes(lua_State *L, const struct pool_config *config) {
-  raise_usage(L, "core (%d) cannot be above max (%d); set both", config->core, config->max);
+  raise_usage(L, "core (%d) cannot be above max (%d); set both, with core at most max",
+              config->core, config->max);
 }
 
 static void check_policy(lua_State *L, const struct change *change, const struct setup *setup) {
@@ -174,6 +193,8 @@ static int new_pool(lua_State *L) {
   check_policy(L, &change, traits.setup);
   const char *name = push_option(L, 1, "name") ? luaL_checkstring(L, -1) : NULL;
   struct host *host = interpreter_host(L, interpreter);
+  if (read_number(L, 1, "is_backstage")) host = host_backstage(host);
+  if (!host) raise_usage(L, "cannot start a thread: the program is ending, or out of memory");
   struct handle *handle = handle_new(L, &interpreter->codec, OBJECT_POOL);
   struct pool *made = allocated(L, pool_new(host, &lua_driver, &config, &traits));
   object_retain(traits.setup);

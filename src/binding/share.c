@@ -11,6 +11,7 @@ static void push_share(lua_State *L, struct encoding *encoding) {
 }
 
 static int new_share(lua_State *L) {
+  if (lua_gettop(L) > 1) check_dot(L, 1, "share");
   if (lua_isnone(L, 1)) raise_bad_value(L, 1, "the value", "given");
   push_share(L, &(struct encoding){.first = 1, .count = 1, .noun = "value"});
   handle_remember(L, -1);

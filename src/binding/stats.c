@@ -1,7 +1,6 @@
 /* pool:stats(), and what a pool prints as. */
 #include "binding/binding.h"
 #include "core/snapshot.h"
-#include "runtime/driver.h"
 
 #define SPARE_WORKERS 4
 
@@ -33,6 +32,7 @@ static void set_workers(lua_State *L, const struct pool_snapshot *snapshot) {
     const struct worker_snapshot *worker = &snapshot->workers[i];
     lua_createtable(L, 0, 4);
     set_string(L, "name", worker->name);
+    set_integer(L, "index", (lua_Integer)worker->index);
     set_integer(L, "heap", (lua_Integer)worker->heap_bytes);
     if (*worker->task) set_string(L, "task", worker->task);
     if (*worker->task) set_seconds(L, "elapsed", worker->elapsed);
@@ -44,7 +44,8 @@ static void set_workers(lua_State *L, const struct pool_snapshot *snapshot) {
 static void set_load(lua_State *L, const struct pool_load *load) {
   set_string(L, "state", pool_state_name(load->state));
   set_integer(L, "core", load->core);
-  set_integer(L, "max", load->max);
+  push_capacity(L, load->max == POOL_MAX_THREADS ? POOL_UNBOUNDED : (size_t)load->max);
+  lua_setfield(L, -2, "max");
   push_capacity(L, load->capacity);
   lua_setfield(L, -2, "capacity");
   set_integer(L, "threads", load->threads);
@@ -55,14 +56,14 @@ static void set_load(lua_State *L, const struct pool_load *load) {
 }
 
 static int stats(lua_State *L) {
-  static const char *const counters[TALLY_COUNTERS] = {"done",      "failed",   "cancelled",
-                                                       "submitted", "rejected", "steals"};
+  static const char *const counters[] = {"done",      "failed",   "cancelled",
+                                         "submitted", "rejected", "steals"};
   struct pool *pool = check_self(L, OBJECT_POOL);
   const struct pool_snapshot *snapshot = push_snapshot(L, pool);
   lua_createtable(L, 0, 20);
   set_string(L, "name", pool->name);
   set_load(L, &snapshot->load);
-  for (int i = 0; i < TALLY_COUNTERS; i++) {
+  for (int i = 0; i <= TALLY_STEALS; i++) {
     set_integer(L, counters[i], (lua_Integer)snapshot->tally.counters[i]);
   }
   set_times(L, "wait", &snapshot->tally.wait);
@@ -71,12 +72,24 @@ static int stats(lua_State *L) {
   return 1;
 }
 
-/* How many tasks the pool can run at once, and whether its workers have a memory limit. */
-static int limits(lua_State *L) {
-  struct pool *pool = check_self(L, OBJECT_POOL);
-  lua_pushinteger(L, pool_load(pool).max);
-  lua_pushboolean(L, ((const struct setup *)pool->traits.setup)->memory_limit > 0);
-  return 2;
+/* What sizing and alerts need beyond the statistics. Takes a pool, a wait that is too long,
+ * and whether to ask the system how long the workers have waited for a CPU. */
+static int observe(lua_State *L) {
+  struct pool_snapshot *snapshot = push_snapshot(L, check_self(L, OBJECT_POOL));
+  const struct tally *tally = &snapshot->tally;
+  if (lua_toboolean(L, 3)) snapshot_add_starved_time(snapshot);
+  lua_createtable(L, 0, 20);
+  set_load(L, &snapshot->load);
+  set_workers(L, snapshot);
+  set_integer(L, "rejected", (lua_Integer)tally->counters[TALLY_REJECTED]);
+  set_integer(L, "runs", (lua_Integer)histogram_count(&tally->run));
+  set_integer(L, "long_waits",
+              (lua_Integer)histogram_count_above(&tally->wait, check_seconds(L, 2, "the wait")));
+  set_seconds(L, "longest_wait", snapshot->longest_wait);
+  set_seconds(L, "busy", (int64_t)tally->counters[TALLY_BUSY_TIME]);
+  set_seconds(L, "computing", (int64_t)tally->counters[TALLY_CPU_TIME]);
+  set_seconds(L, "starved", (int64_t)tally->counters[TALLY_STARVED_TIME]);
+  return 1;
 }
 
 static int pool_tostring(lua_State *L) {
@@ -88,4 +101,4 @@ static int pool_tostring(lua_State *L) {
 }
 
 const luaL_Reg stats_methods[] = {{"stats", stats}, {"__tostring", pool_tostring}, {NULL, NULL}};
-const luaL_Reg stats_functions[] = {{"limits", limits}, {NULL, NULL}};
+const luaL_Reg stats_functions[] = {{"observe", observe}, {NULL, NULL}};

@@ -11,7 +11,7 @@
 #include "transfer/search_path.h"
 #include "transfer/transfer.h"
 
-#define A_TASK "a function, a callable table or a name such as \"module.function\""
+#define A_TASK "a function, a table with __call or a name such as \"module.function\""
 
 static void check_task(lua_State *L, int index) {
   if (lua_type(L, index) != LUA_TSTRING) {

@@ -192,7 +192,11 @@ void host_close(struct host *host) {
   bool was_last = host_mark_closed(host);
   report_all_unobserved(host, was_last);
   if (!drained || !drain(host)) tell(host, "exiting without threads that are inside a C call");
-  EACH_POOL (pool, host) break_cycles(pool);
+  if (host->backstage) host_close(host->backstage);
+  EACH_POOL (pool, host) {
+    break_cycles(pool);
+    if (pool->is_remembered) object_release(pool);
+  }
   if (was_last) timer_stop();
   thread_reap();
   object_release(host);

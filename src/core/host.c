@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#define MOST_REMEMBERED 1000
+
 static struct {
   pthread_mutex_t lock;
   struct link pools; /* from host_add_pool to destruction; the list does not keep them */
@@ -31,11 +33,31 @@ static void prepare_process(void) {
   wait_set_cpu_count(platform_cpu_count());
 }
 
+static void destroy(void *host) { object_release(((struct host *)host)->front); }
+
+static const struct object_type host_type = {.destroy = destroy};
+
+struct host *host_backstage(struct host *host) {
+  pthread_mutex_lock(&registry.lock);
+  if (!host->backstage && !host->closed) {
+    host->backstage = object_new(&host_type, sizeof *host);
+    if (host->backstage) host->backstage->front = object_retain(host);
+  }
+  struct host *backstage = host->closed ? NULL : host->backstage;
+  pthread_mutex_unlock(&registry.lock);
+  return backstage;
+}
+
+void host_remember_pools(struct host *host) {
+  pthread_mutex_lock(&registry.lock);
+  host->remembers = true;
+  pthread_mutex_unlock(&registry.lock);
+}
+
 struct host *host_open(void) {
-  static const struct object_type type = {0};
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, prepare_process);
-  struct host *host = object_new(&type, sizeof *host);
+  struct host *host = object_new(&host_type, sizeof *host);
   pthread_mutex_lock(&registry.lock);
   registry.open_hosts += host != NULL;
   pthread_mutex_unlock(&registry.lock);
@@ -45,7 +67,7 @@ struct host *host_open(void) {
 bool host_mark_closed(struct host *host) {
   pthread_mutex_lock(&registry.lock);
   host->closed = true;
-  bool was_last = --registry.open_hosts == 0;
+  bool was_last = !host->front && --registry.open_hosts == 0;
   pthread_mutex_unlock(&registry.lock);
   return was_last;
 }
@@ -55,7 +77,8 @@ static struct pool *pool_at(struct link *link) { return CONTAINER(link, struct p
 static bool is_name_taken(const char *name) {
   LIST_EACH (link, &registry.pools) {
     const struct pool *pool = pool_at(link);
-    if (pool_state(pool) == POOL_RUNNING && strcmp(pool->name, name) == 0) return true;
+    if (!pool->host->front && pool_state(pool) == POOL_RUNNING && strcmp(pool->name, name) == 0)
+      return true;
   }
   return false;
 }
@@ -92,6 +115,8 @@ struct pool *host_add_pool(struct pool *pool, const char *name) {
     choose_name(pool, name);
     list_append(&registry.pools, &pool->registry);
     chosen = object_retain(pool);
+    pool->is_remembered = pool->host->remembers && pool->host->remembered++ < MOST_REMEMBERED;
+    if (pool->is_remembered) object_retain(pool);
   }
   pthread_mutex_unlock(&registry.lock);
   return chosen;

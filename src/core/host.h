@@ -8,6 +8,13 @@ struct host {
   atomic_int threads;
   _Atomic int64_t interrupted_at; /* of a Ctrl-C that the program has not got over, or 0 */
   bool closed;                    /* under the registry's lock */
+
+  /* The library's own pools, which watch the program's, have a host that closes after it. */
+  struct host *backstage; /* kept */
+  struct host *front;     /* of a backstage host; kept */
+
+  size_t remembered; /* under the registry's lock; see host_remember_pools */
+  bool remembers;
 };
 
 struct host *host_open(void);
@@ -30,6 +37,12 @@ struct pool *host_common_pool(const struct host *host);
 /* Walks the process's pools, oldest first, with no lock held between calls. It takes over the
  * reference to `previous` (NULL to begin) and returns one to the next pool. */
 struct pool *host_next_pool(struct pool *previous);
+
+/* Made on first use; NULL without memory or once the host has closed. */
+struct host *host_backstage(struct host *host);
+
+/* From now on, keeps the memory of the host's pools until it closes, for a report at the end. */
+void host_remember_pools(struct host *host);
 
 /* For host_close. Returns whether no other host is open. */
 bool host_mark_closed(struct host *host);

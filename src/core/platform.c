@@ -22,11 +22,13 @@
 
 #define THREAD_NAME_LIMIT 15
 
-int64_t platform_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
+static int64_t read_clock(clockid_t clock) {
+  struct timespec now = {0};
+  clock_gettime(clock, &now);
   return now.tv_sec * SECOND + now.tv_nsec;
 }
+
+int64_t platform_now(void) { return read_clock(CLOCK_MONOTONIC); }
 
 static bool read_line(const char *directory, const char *name, char *line, int size) {
   char path[PATH_MAX];
@@ -127,7 +129,7 @@ void platform_name_thread(const char *name) {
 }
 
 int platform_set_nice(int nice) {
-  return setpriority(PRIO_PROCESS, (id_t)syscall(SYS_gettid), nice) == 0 ? 0 : errno;
+  return setpriority(PRIO_PROCESS, (id_t)platform_thread_id(), nice) == 0 ? 0 : errno;
 }
 
 int platform_set_cpus(const struct cpu_list *cpus) {
@@ -137,6 +139,22 @@ int platform_set_cpus(const struct cpu_list *cpus) {
     if (cpus->bits[cpu / 64] >> cpu % 64 & 1) CPU_SET(cpu, &set);
   }
   return pthread_setaffinity_np(pthread_self(), sizeof set, &set);
+}
+
+pid_t platform_thread_id(void) { return (pid_t)syscall(SYS_gettid); }
+
+int64_t platform_cpu_time(pthread_t thread) {
+  clockid_t clock;
+  return pthread_getcpuclockid(thread, &clock) == 0 ? read_clock(clock) : 0;
+}
+
+int64_t platform_starved_time(pid_t thread) {
+  char name[32];
+  char line[96];
+  snprintf(name, sizeof name, "%d/schedstat", (int)thread);
+  const char *second =
+      read_line("/proc/self/task", name, line, sizeof line) ? strchr(line, ' ') : NULL;
+  return second ? strtoll(second, NULL, 10) : 0;
 }
 
 int platform_flag_open(void) { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }

@@ -1,6 +1,7 @@
 /* Every call that only Linux has. */
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -39,6 +40,12 @@ void platform_relax(void);
 void platform_name_thread(const char *name);
 int platform_set_nice(int nice);
 int platform_set_cpus(const struct cpu_list *cpus);
+
+pid_t platform_thread_id(void);
+int64_t platform_cpu_time(pthread_t thread);
+
+/* How long a thread has been ready to run without a CPU; 0 if it is gone or Linux does not say. */
+int64_t platform_starved_time(pid_t thread);
 
 /* A descriptor that is readable while raised. Returns -1 and sets errno on failure. */
 int platform_flag_open(void);

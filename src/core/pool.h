@@ -21,6 +21,7 @@
 
 #define POOL_NAME_SIZE 224
 #define POOL_MAX_THREADS 32768
+#define POOL_ALERT_KINDS 4
 #define POOL_UNBOUNDED (SIZE_MAX / 2)
 
 enum pool_state { POOL_RUNNING, POOL_SHUTDOWN, POOL_STOP, POOL_TIDYING, POOL_TERMINATED };
@@ -67,8 +68,10 @@ struct pool_config {
   int64_t keep_alive;
   bool core_timeout;
   bool eager;
-  int policy;             /* the core only stores these two */
-  struct parcel *handler; /* kept, or NULL */
+  int policy;                      /* the core only stores the rest */
+  struct parcel *handler;          /* kept, or NULL */
+  double alerts[POOL_ALERT_KINDS]; /* thresholds; 0 for off */
+  int autosize[2];                 /* least and most workers; 0 for off */
 };
 
 /* What is fixed when the pool is made. */
@@ -105,8 +108,10 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
   _Atomic enum pool_state state; /* written under the lock */
   atomic_bool wants_forks;       /* a new fork would have someone to run it */
   atomic_bool has_forked;
+  atomic_bool is_supervised;
   char name[POOL_NAME_SIZE];
   struct link registry;
+  bool is_remembered;
 
   alignas(CACHE_LINE) struct inbox inbox;
   alignas(CACHE_LINE) atomic_bool hurry; /* tells the spinner to look now */

@@ -88,9 +88,19 @@ static enum future_status judge(const struct task *task, const struct outcome *o
   return stopped ? FUTURE_CANCELLED : FUTURE_FAILED;
 }
 
+task_tracer *_Atomic current_tracer;
+
+/* The task may have been stopped, and its stopper may be about to say how. */
+static enum future_status traced_status(const struct task *task, enum future_status own) {
+  while (future_status(&task->future) == FUTURE_CLAIMED) sched_yield();
+  return future_is_settled(&task->future) ? future_status(&task->future) : own;
+}
+
 static void conclude(struct ending *ending, struct outcome *outcome) {
   struct task *task = ending->task;
   enum future_status status = judge(task, outcome);
+  task_tracer *trace = current_tracer;
+  if (trace) trace(task, traced_status(task, status), ending->time);
   if (task_is_series(task) && status == FUTURE_DONE && schedule_next_run(task, ending->time)) {
     message_clear(&outcome->result);
   } else if (future_advance(&task->future, REACH_STARTED, FUTURE_CLAIMED, NULL)) {

@@ -34,6 +34,12 @@ static void add_worker(struct pool_snapshot *snapshot, const struct worker *work
     entry->elapsed = now - worker->task->started_at;
   }
   tally_merge(&snapshot->tally, &worker->tally);
+  tally_add(&snapshot->tally.counters[TALLY_BUSY_TIME], (uint64_t)entry->elapsed);
+  entry->index = worker->index;
+  entry->thread_id = worker->thread_id;
+  if (worker->thread_id == 0) return;
+  int64_t cpu_time = platform_cpu_time(worker->thread) - worker->cpu_time_before;
+  tally_add(&snapshot->tally.counters[TALLY_CPU_TIME], (uint64_t)cpu_time);
 }
 
 bool pool_take_snapshot(struct pool *pool, struct pool_snapshot *snapshot, int room) {
@@ -44,7 +50,17 @@ bool pool_take_snapshot(struct pool *pool, struct pool_snapshot *snapshot, int r
     snapshot->load = read_load(pool);
     LIST_EACH (link, &pool->workers) add_worker(snapshot, worker_at(link), now);
     tally_merge(&snapshot->tally, &pool->tally);
+    const struct task *oldest = queue_oldest(&pool->queue, (size_t)pool->idle);
+    snapshot->longest_wait = oldest ? now - oldest->queued_at : 0;
   }
   pool_unlock(pool);
   return fits;
+}
+
+void snapshot_add_starved_time(struct pool_snapshot *snapshot) {
+  for (int i = 0; i < snapshot->worker_count; i++) {
+    pid_t thread = snapshot->workers[i].thread_id;
+    int64_t time = thread != 0 ? platform_starved_time(thread) : 0;
+    tally_add(&snapshot->tally.counters[TALLY_STARVED_TIME], (uint64_t)time);
+  }
 }

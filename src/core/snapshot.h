@@ -6,6 +6,8 @@
 struct worker_snapshot {
   char name[THREAD_NAME_SIZE];
   char task[THREAD_NAME_SIZE]; /* empty when it runs none */
+  uint64_t index;
+  pid_t thread_id;
   int64_t elapsed;
   size_t heap_bytes;
 };
@@ -26,6 +28,7 @@ struct pool_load {
 struct pool_snapshot {
   struct pool_load load;
   struct tally tally;
+  int64_t longest_wait; /* of the tasks that are queued now */
   int worker_count;
   struct worker_snapshot workers[];
 };
@@ -34,3 +37,6 @@ struct pool_load pool_load(struct pool *pool);
 
 /* Fills a zeroed snapshot. Returns false if the pool has more than `room` workers. */
 bool pool_take_snapshot(struct pool *pool, struct pool_snapshot *snapshot, int room);
+
+/* Completes TALLY_STARVED_TIME, which takes reading a file for each worker. */
+void snapshot_add_starved_time(struct pool_snapshot *snapshot);

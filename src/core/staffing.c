@@ -154,11 +154,33 @@ static struct failure *apply_plan(const struct thread_plan *plan) {
   return error != 0 ? worker_refusal("bind the thread to its cpus", error) : NULL;
 }
 
-static void set_starting(struct worker *worker, bool starting) {
+static void begin_start(struct worker *worker) {
   pool_lock(worker->pool);
-  worker->starting = starting;
+  worker->starting = true;
   worker->thread = pthread_self();
-  atomic_store(&worker->stop_start, starting && pool_state(worker->pool) >= POOL_STOP);
+  atomic_store(&worker->stop_start, pool_state(worker->pool) >= POOL_STOP);
+  pool_unlock(worker->pool);
+}
+
+static void end_start(struct worker *worker, bool serves) {
+  pid_t thread_id = serves ? platform_thread_id() : 0;
+  int64_t cpu_time = platform_cpu_time(worker->thread);
+  pool_lock(worker->pool);
+  worker->starting = false;
+  worker->thread_id = thread_id;
+  worker->cpu_time_before = cpu_time;
+  atomic_store(&worker->stop_start, false);
+  pool_unlock(worker->pool);
+}
+
+static void serve(struct worker *worker) {
+  worker_serve(worker);
+  int64_t cpu_time = platform_cpu_time(worker->thread) - worker->cpu_time_before;
+  int64_t starved_time = platform_starved_time(worker->thread_id);
+  pool_lock(worker->pool);
+  worker->thread_id = 0;
+  tally_add(&worker->tally.counters[TALLY_CPU_TIME], (uint64_t)cpu_time);
+  tally_add(&worker->tally.counters[TALLY_STARVED_TIME], (uint64_t)starved_time);
   pool_unlock(worker->pool);
 }
 
@@ -167,11 +189,11 @@ static void work(void *argument) {
   const struct pool_driver *driver = worker->pool->driver;
   waiter_adopt(&worker->waiter);
   thread_set_name(worker->name);
-  set_starting(worker, true);
+  begin_start(worker);
   struct failure *failure = apply_plan(&worker->plan);
   if (!failure) failure = driver->start_worker(worker);
-  set_starting(worker, false);
-  if (!failure) worker_serve(worker);
+  end_start(worker, !failure);
+  if (!failure) serve(worker);
   driver->stop_worker(worker);
   leave(worker, failure);
 }

@@ -26,10 +26,15 @@ void histogram_record(struct histogram *histogram, int64_t nanoseconds) {
   raise_largest(histogram, value);
 }
 
-uint64_t histogram_count(const struct histogram *histogram) {
+uint64_t histogram_count_above(const struct histogram *histogram, int64_t nanoseconds) {
   uint64_t count = 0;
-  for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) count += tally_read(&histogram->buckets[i]);
+  unsigned first = nanoseconds < 0 ? 0 : bucket_of((uint64_t)nanoseconds) + 1;
+  for (unsigned i = first; i < HISTOGRAM_BUCKETS; i++) count += tally_read(&histogram->buckets[i]);
   return count;
+}
+
+uint64_t histogram_count(const struct histogram *histogram) {
+  return histogram_count_above(histogram, -1);
 }
 
 uint64_t histogram_percentile(const struct histogram *histogram, unsigned percent) {

@@ -27,6 +27,9 @@ enum tally_counter {
   TALLY_SUBMITTED, /* after the endings, so that a reader never sees more ended than submitted */
   TALLY_REJECTED,
   TALLY_STEALS,
+  TALLY_BUSY_TIME, /* in tasks, from start to end */
+  TALLY_CPU_TIME,  /* these two are a thread's own, and are added when it stops serving */
+  TALLY_STARVED_TIME,
   TALLY_COUNTERS
 };
 
@@ -46,5 +49,6 @@ static inline void tally_add(tally_count *count, uint64_t amount) {
 
 void histogram_record(struct histogram *histogram, int64_t nanoseconds);
 uint64_t histogram_count(const struct histogram *histogram);
+uint64_t histogram_count_above(const struct histogram *histogram, int64_t nanoseconds);
 uint64_t histogram_percentile(const struct histogram *histogram, unsigned percent);
 void tally_merge(struct tally *sum, const struct tally *part);

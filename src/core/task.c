@@ -149,6 +149,8 @@ bool task_abort(struct task *task, struct abort_order order) {
   while ((was = claim_once(task, &order, thread, &claimed)) == FUTURE_CLAIMED) sched_yield();
   if (!claimed) return false;
   future_set_failure(&task->future, order.status, explain(task, &order, thread));
+  task_tracer *trace = current_tracer;
+  if (trace && was == FUTURE_PENDING) trace(task, order.status, 0);
   bool was_accepted = pool_withdraw(task, order.status, true);
   if (task->uses_timer) timer_disarm(&task->timer);
   if (was == FUTURE_PENDING && order.heir) task_inherit(order.heir, task);

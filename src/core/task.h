@@ -131,6 +131,11 @@ struct ending task_perform(struct task *task, const struct pool_driver *driver, 
 void task_publish(struct ending *ending);
 void task_finish(const struct ending *ending);
 
+/* Called, while it is set, for each run that has ended and each task that will never start, before
+ * anyone else hears. `status` is a final one, and `ended_at` is 0 for a task that did not start. */
+typedef void task_tracer(const struct task *task, enum future_status status, int64_t ended_at);
+extern task_tracer *_Atomic current_tracer;
+
 /* All those steps, for a started task that the calling thread runs inside something else. */
 void task_run_nested(struct task *task, const struct pool_driver *driver, void *where);
 

@@ -190,6 +190,7 @@ static void run(struct worker *worker, struct turn *turn) {
   turn->ending = task_perform(task, worker->pool->driver, NULL);
   turn->now = turn->ending.time;
   worker->has_garbage = true;
+  tally_add(&worker->tally.counters[TALLY_BUSY_TIME], (uint64_t)(turn->now - started_at));
   if (turn->now - started_at > BRISK_TASK) {
     worker->brisk_streak = 0;
   } else if (worker->brisk_streak < BRISK_STREAK) {

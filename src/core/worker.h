@@ -32,6 +32,8 @@ struct worker {
   uint64_t index;
   uint64_t id;
   pthread_t thread;
+  pid_t thread_id;         /* 0 unless it is serving */
+  int64_t cpu_time_before; /* what starting took */
   struct link link;
   struct link sleep_link;
   struct link mail;  /* the task that it was started for, and broadcasts */

@@ -16,9 +16,10 @@ struct opening {
 static int open_engine(lua_State *L) {
   const struct opening *opening = lua_touserdata(L, 1);
   struct engine *engine = engine_of(L);
+  struct host *host = opening->pool->host;
   luaL_openlibs(L);
   library_install(L);
-  engine->interpreter = interpreter_open_for(L, engine, opening->pool->host);
+  engine->interpreter = interpreter_open_for(L, engine, host->front ? host->front : host);
   engine->interpreter->worker = opening->worker;
   engine->interpreter->codec.own_pool = opening->pool;
   luaL_requiref(L, "luapool.core", opening->open_core, false);

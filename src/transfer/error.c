@@ -3,6 +3,9 @@
 #include "core/pool.h"
 #include "transfer/transfer.h"
 
+#define MOST_SHOWN_FIELDS 8
+#define LONGEST_SHOWN_FIELD 200
+
 bool error_test(lua_State *L, const struct codec *codec, int index) {
   if (!lua_istable(L, index) || !lua_getmetatable(L, index)) return false;
   codec_push_table(L, codec, TABLE_ERROR_METATABLE);
@@ -50,7 +53,7 @@ static void make(lua_State *L, const struct codec *codec, enum failure_kind kind
 }
 
 void error_make(lua_State *L, const struct codec *codec, enum failure_kind kind) {
-  make(L, codec, kind, codec->task ? 1 : -1);
+  make(L, codec, kind, codec->task ? 0 : -1);
   if (codec->task) return;
   struct origin origin;
   find_origin(L, &origin);
@@ -67,9 +70,35 @@ void error_raise(lua_State *L, const struct codec *codec, enum failure_kind kind
   raise_top(L);
 }
 
+static const char *push_brief(lua_State *L, int index) {
+  int type = lua_type(L, index);
+  bool is_short_string = type == LUA_TSTRING && lua_rawlen(L, index) <= LONGEST_SHOWN_FIELD;
+  if (is_short_string || type == LUA_TNUMBER || type == LUA_TBOOLEAN)
+    return luaL_tolstring(L, index, NULL);
+  return lua_pushfstring(L, "(a %s)", lua_typename(L, type));
+}
+
+/* An address in another state would tell the reader nothing. */
+static void push_fields(lua_State *L) {
+  lua_settop(L, 1);
+  lua_pushliteral(L, "{");
+  lua_pushnil(L);
+  for (int shown = 0; lua_next(L, 1); shown++, lua_settop(L, 3)) {
+    const char *format = shown == MOST_SHOWN_FIELDS ? "%s%s..." : "%s%s%s = %s";
+    lua_pushfstring(L, format, lua_tostring(L, 2), shown > 0 ? ", " : "", push_brief(L, 3),
+                    push_brief(L, 4));
+    lua_replace(L, 2);
+    if (shown == MOST_SHOWN_FIELDS) break;
+  }
+  lua_pushfstring(L, "%s}", lua_tostring(L, 2));
+}
+
 static int describe(lua_State *L) {
-  bool is_plain_table = lua_istable(L, 1) && luaL_getmetafield(L, 1, "__tostring") == LUA_TNIL;
-  if (!is_plain_table || lua_getfield(L, 1, "message") != LUA_TSTRING) luaL_tolstring(L, 1, NULL);
+  if (!lua_istable(L, 1) || luaL_getmetafield(L, 1, "__tostring") != LUA_TNIL) {
+    luaL_tolstring(L, 1, NULL);
+  } else if (lua_getfield(L, 1, "message") != LUA_TSTRING) {
+    push_fields(L);
+  }
   return 1;
 }
 

@@ -7,9 +7,9 @@ const char *exports_push_readable(lua_State *L) {
   const char *name = lua_tolstring(L, -1, &size);
   luaL_Buffer text;
   luaL_buffinit(L, &text);
-  luaL_addstring(&text, name);
+  if (strcmp(name, LUA_GNAME) != 0 || size == strlen(name)) luaL_addstring(&text, name);
   for (const char *step = name + strlen(name) + 1; step < name + size; step += strlen(step) + 1) {
-    luaL_addchar(&text, '.');
+    if (luaL_bufflen(&text) > 0) luaL_addchar(&text, '.');
     luaL_addstring(&text, *step == UPVALUE_STEP ? "(a private metatable)" : step);
   }
   luaL_pushresult(&text);
@@ -102,7 +102,7 @@ void exports_resolve_task(lua_State *L, const struct codec *codec) {
     lua_pushlstring(L, name, (size_t)(end - name));
   }
   take_steps(L, end, name + size, '.');
-  if (lua_isnil(L, -1)) {
+  if (!lua_isfunction(L, -1) && !lua_istable(L, -1)) {
     error_raise(L, codec, FAILURE_TRANSFER, "module '%s' has no function '%s'",
                 lua_pushlstring(L, name, (size_t)(end - name)), end + 1);
   }

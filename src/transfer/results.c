@@ -1,4 +1,4 @@
-/* The little that combining futures needs to know of their results, without any Lua state. */
+/* The little reading and writing of messages that happens without a Lua state. */
 #include "transfer/format.h"
 #include "transfer/transfer.h"
 
@@ -33,6 +33,13 @@ static void add_tagged(struct buffer *bytes, enum tag tag, const void *body, siz
   buffer_add(bytes, body, size);
 }
 
+static bool seal_one_value(struct message *message, struct buffer *bytes, size_t object_count) {
+  bool is_sealed = message_seal(message, bytes, object_count);
+  message->value_count = is_sealed;
+  buffer_free(bytes);
+  return is_sealed;
+}
+
 static bool list_first_results(struct message *list, const struct edge *edges, size_t count) {
   struct buffer bytes = {0};
   add_tagged(&bytes, TAG_TABLE, &(struct table_head){0, (uint32_t)count, 1},
@@ -42,10 +49,16 @@ static bool list_first_results(struct message *list, const struct edge *edges, s
   add_tagged(&bytes, TAG_INTEGER, &(lua_Integer){(lua_Integer)count}, sizeof(lua_Integer));
   add_tagged(&bytes, TAG_NIL, NULL, 0);
   for (size_t i = 0; i < count; i++) buffer_add(&bytes, &edges[i].source, sizeof(void *));
-  bool is_sealed = message_seal(list, &bytes, count);
-  list->value_count = is_sealed;
-  buffer_free(&bytes);
-  return is_sealed;
+  return seal_one_value(list, &bytes, count);
+}
+
+bool transfer_string(struct message *message, const char *text, size_t size) {
+  char storage[512];
+  struct buffer bytes = BUFFER_OVER(storage);
+  add_tagged(&bytes, TAG_LONG_STRING, &(uint32_t){0}, sizeof(uint32_t));
+  buffer_add(&bytes, &size, sizeof size);
+  buffer_add(&bytes, text, size);
+  return seal_one_value(message, &bytes, 0);
 }
 
 const struct gather_codec transfer_gather_codec = {soft_failure, list_first_results};

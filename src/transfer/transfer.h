@@ -35,4 +35,7 @@ int transfer_decode(lua_State *L, struct codec *codec, const struct message *mes
 /* The same for a message that the caller owns, which is cleared even if decoding raises. */
 int transfer_decode_and_clear(lua_State *L, struct codec *codec, struct message *message);
 
+/* A message of one string, made without a Lua state. Returns false without memory. */
+bool transfer_string(struct message *message, const char *text, size_t size);
+
 extern const struct gather_codec transfer_gather_codec;

@@ -1,0 +1,59 @@
+--- The library's own background jobs. Each is one task on a pool that programs never see, and that
+--- is stopped at exit only after their pools have finished.
+local core = require("luapool.core")
+
+local backstage = {}
+
+---@class luapool.Job
+---@field package title string
+---@field package pool luapool.Pool?
+---@field package finish fun(pool: luapool.Pool)
+local Job = {}
+Job.__index = Job
+
+---Ends the job, and waits until it has ended.
+function Job:close()
+  if getmetatable(self) ~= Job then
+    core.raise("close: write job:close() with a colon")
+  end
+  local pool = self.pool
+  self.pool = nil
+  if pool then
+    self.finish(pool)
+    pool:await_termination()
+  end
+end
+
+Job.__close = Job.close
+
+function Job:__tostring()
+  return ("luapool.%s (%s)"):format(self.title, self.pool and "running" or "closed")
+end
+
+---Runs until the job is closed or the program ends, whether or not the job is kept.
+---@param title string
+---@param task string
+---@param ... any
+---@return luapool.Job
+function backstage.start(title, task, ...)
+  local pool = core.new_pool({
+    name = "luapool-" .. title,
+    name_prefix = "luapool-" .. title,
+    max = 1,
+    daemon = true,
+    is_backstage = true,
+  })
+  pool:execute(task, ...)
+  pool:shutdown()
+  return setmetatable({ title = title, pool = pool, finish = pool.shutdown_now }, Job)
+end
+
+---Has `close` call `finish`, which must make the task return, instead of interrupting it.
+---@param finish fun()
+---@return luapool.Job self
+function Job:ended_by(finish)
+  self.finish = finish
+  return self
+end
+
+return backstage

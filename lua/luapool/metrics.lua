@@ -1,0 +1,149 @@
+--- All pools' statistics in Prometheus's text format.
+local core = require("luapool.core")
+local text = require("luapool.text")
+
+local metrics = {}
+
+local ESCAPES = { ["\\"] = "\\\\", ['"'] = '\\"', ["\n"] = "\\n" }
+local QUANTILES = { { "0.5", "p50" }, { "0.95", "p95" }, { "0.99", "p99" }, { "1", "max" } }
+
+---@alias luapool.Emit fun(value: number, labels?: string, suffix?: string)
+
+---@param name string
+---@param value string|integer
+---@return string
+local function label(name, value)
+  return (',%s="%s"'):format(name, (text.to_utf8(tostring(value)):gsub('[\\"\n]', ESCAPES)))
+end
+
+---@param key string
+---@return fun(stats: luapool.Stats, emit: luapool.Emit)
+local function field(key)
+  return function(stats, emit)
+    emit(stats[key])
+  end
+end
+
+---@param key string
+---@return fun(stats: luapool.Stats, emit: luapool.Emit)
+local function summary(key)
+  return function(stats, emit)
+    local times = stats[key]
+    for _, quantile in ipairs(QUANTILES) do
+      emit(times[quantile[2]], label("quantile", quantile[1]))
+    end
+    emit(times.mean * times.count, "", "_sum")
+    emit(times.count, "", "_count")
+  end
+end
+
+---@param key string
+---@return fun(stats: luapool.Stats, emit: luapool.Emit)
+local function per_worker(key)
+  return function(stats, emit)
+    for _, worker in ipairs(stats.workers) do
+      local task = key == "elapsed" and worker.task and label("task", worker.task) or ""
+      if worker[key] then
+        emit(worker[key], label("thread", worker.name) .. label("index", worker.index) .. task)
+      end
+    end
+  end
+end
+
+---@param stats luapool.Stats
+---@param emit luapool.Emit
+local function state(stats, emit)
+  emit(1, label("state", stats.state))
+end
+
+---@param stats luapool.Stats
+---@param emit luapool.Emit
+local function outcomes(stats, emit)
+  for _, outcome in ipairs({ "done", "failed", "cancelled" }) do
+    emit(stats[outcome], label("outcome", outcome))
+  end
+end
+
+local FAMILIES = {
+  { "state", "gauge", "1 for the state that the pool is in.", state },
+  { "threads", "gauge", "Workers.", field("threads") },
+  { "threads_active", "gauge", "Workers that have a task.", field("active") },
+  { "threads_core", "gauge", "Workers that are kept when idle.", field("core") },
+  { "threads_max", "gauge", "Most workers allowed.", field("max") },
+  { "threads_largest", "gauge", "Most workers so far.", field("largest") },
+  { "queue_length", "gauge", "Tasks that wait for a worker.", field("queued") },
+  { "queue_capacity", "gauge", "Most tasks that may wait.", field("capacity") },
+  { "tasks_scheduled", "gauge", "Tasks that are not yet due.", field("scheduled") },
+  { "tasks_submitted_total", "counter", "Tasks accepted.", field("submitted") },
+  { "tasks_completed_total", "counter", "Accepted tasks that have ended.", outcomes },
+  { "tasks_rejected_total", "counter", "Calls of the rejection policy.", field("rejected") },
+  { "steals_total", "counter", "Forks run by another worker.", field("steals") },
+  { "task_wait_seconds", "summary", "Time from submit to start.", summary("wait") },
+  { "task_run_seconds", "summary", "Time from start to end.", summary("run") },
+  { "worker_heap_bytes", "gauge", "Size of a worker's Lua heap.", per_worker("heap") },
+  { "worker_task_elapsed_seconds", "gauge", "Age of the running task.", per_worker("elapsed") },
+}
+
+---@param value number
+---@return string
+local function number(value)
+  return value == math.huge and "+Inf" or tostring(value)
+end
+
+---Of pools with the same name, all but the newest have been shut down, and are left out.
+---@param pools luapool.Pool[]
+---@return { labels: string, stats: luapool.Stats }[]
+local function snapshots(pools)
+  local list, place = {}, {}
+  for _, pool in ipairs(pools) do
+    local stats = pool:stats()
+    local labels = label("pool", stats.name):sub(2)
+    place[labels] = place[labels] or #list + 1
+    list[place[labels]] = { labels = labels, stats = stats }
+  end
+  return list
+end
+
+---@param lines string[]
+---@param name string
+---@param kind string
+---@param help string
+local function add_heading(lines, name, kind, help)
+  lines[#lines + 1] = ("# HELP luapool_%s %s\n# TYPE luapool_%s %s\n"):format(
+    name,
+    help,
+    name,
+    kind
+  )
+end
+
+---@param pools luapool.Pool[]
+---@return string
+function metrics.of(pools)
+  local lines, all = {}, snapshots(pools)
+  add_heading(lines, "clock_seconds", "gauge", "The machine's monotonic clock when this was taken.")
+  lines[#lines + 1] = ("luapool_clock_seconds %.3f\n"):format(core.now())
+  for _, family in ipairs(FAMILIES) do
+    local name, kind, help, collect = table.unpack(family)
+    add_heading(lines, name, kind, help)
+    for _, pool in ipairs(all) do
+      collect(pool.stats, function(value, labels, suffix)
+        lines[#lines + 1] = ("luapool_%s%s{%s%s} %s\n"):format(
+          name,
+          suffix or "",
+          pool.labels,
+          labels or "",
+          number(value)
+        )
+      end)
+    end
+  end
+  return table.concat(lines)
+end
+
+---@return string
+function metrics.text()
+  return metrics.of(core.pools())
+end
+
+return metrics

@@ -1,0 +1,81 @@
+/* What the library's own Lua needs in order to look after a pool. */
+#include "binding/binding.h"
+#include "binding/rejection.h"
+#include "runtime/driver.h"
+#include "transfer/transfer.h"
+
+static void set_boolean(lua_State *L, const char *key, bool value) {
+  lua_pushboolean(L, value);
+  lua_setfield(L, -2, key);
+}
+
+static void set_supervision(lua_State *L, const struct pool_config *config) {
+  lua_createtable(L, POOL_ALERT_KINDS, 0);
+  for (int i = 0; i < POOL_ALERT_KINDS; i++) {
+    lua_pushnumber(L, config->alerts[i]);
+    lua_rawseti(L, -2, i + 1);
+  }
+  lua_setfield(L, -2, "alerts");
+  lua_createtable(L, 2, 0);
+  for (int i = 0; i < 2; i++) {
+    lua_pushinteger(L, config->autosize[i]);
+    lua_rawseti(L, -2, i + 1);
+  }
+  lua_setfield(L, -2, "autosize");
+}
+
+/* Options in the form in which new_pool takes them, with 0 for a limit that is not set. */
+static int settings(lua_State *L) {
+  struct pool *pool = check_self(L, OBJECT_POOL);
+  const struct setup *setup = pool->traits.setup;
+  struct pool_config config = pool_config(pool);
+  object_release(config.handler);
+  lua_createtable(L, 0, 16);
+  set_integer(L, "core", config.core);
+  set_integer(L, "max", config.max);
+  set_supervision(L, &config);
+  set_integer(L, "memory_limit", (lua_Integer)setup->memory_limit);
+  set_integer(L, "max_tasks", (lua_Integer)pool->traits.max_tasks);
+  set_boolean(L, "daemon", pool->traits.daemon);
+  set_boolean(L, "is_kept", pool->traits.is_kept && !pool->traits.is_common);
+  set_boolean(L, "has_handler", config.policy == POLICY_HANDLER);
+  set_boolean(L, "has_init", setup->has_init);
+  set_boolean(L, "has_on_alert", setup->has_on_alert);
+  if (!setup->has_name_format) return 1;
+  set_string(L, "name_prefix", setup->prefix);
+  set_string(L, "name_suffix", setup->suffix);
+  set_integer(L, "name_digits", setup->digits);
+  return 1;
+}
+
+/* Returns true to the first caller only. */
+static int claim_supervision(lua_State *L) {
+  struct pool *pool = check_self(L, OBJECT_POOL);
+  lua_pushboolean(L, !atomic_exchange(&pool->is_supervised, true));
+  return 1;
+}
+
+/* From now on this state's handle does not keep the pool running. */
+static int loosen(lua_State *L) {
+  struct handle *handle = check_self_handle(L, OBJECT_POOL);
+  if (!handle->holds) return 0;
+  handle->holds = false;
+  object_drop(object_retain(handle->object));
+  return 0;
+}
+
+static int post_alert(lua_State *L) {
+  const struct handle *handle = check_self_handle(L, OBJECT_POOL);
+  struct message alert = {0};
+  luaL_checktype(L, 2, LUA_TTABLE);
+  transfer_encode(L, handle->codec, &(struct encoding){.first = 2, .count = 1, .noun = "the alert"},
+                  &alert);
+  report_alert(handle->object, &alert);
+  return 0;
+}
+
+const luaL_Reg supervision_functions[] = {{"settings", settings},
+                                          {"claim_supervision", claim_supervision},
+                                          {"loosen", loosen},
+                                          {"post_alert", post_alert},
+                                          {NULL, NULL}};
