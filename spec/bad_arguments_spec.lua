@@ -38,7 +38,7 @@ local MISTAKES = {
   { "luapool.reject.forward('spare')", "pool.*spare" },
   { "luapool.reject.log('drop')", "policy.*drop" },
   { "pool:submit()", "submit.*task.*nil" },
-  { "pool:submit({})", "submit.*callable" },
+  { "pool:submit({})", "submit.*call.*table" },
   { "pool:submit('resize')", "module%.function.*resize" },
   { "pool:try_submit(42)", "try_submit.*42" },
   { "pool:execute(42)", "execute.*42" },
