@@ -231,6 +231,22 @@ describe("a wait at exit that nothing can end", function()
     ]]))
   end)
 
+  it("is not assumed while a task closes a pool of its own", function()
+    for _ = 1, 30 do
+      assert_prints("", run_script([[
+        local pool = luapool.fixed(2)
+        for _ = 1, 2 do
+          pool:execute(function()
+            for _ = 1, 5 do
+              local inner <close> = luapool.single()
+              inner:invoke(os.time)
+            end
+          end)
+        end
+      ]]))
+    end
+  end)
+
   it("cancels a stage whose promise nobody will settle", function()
     local run = run_script([[
       local promise = luapool.promise()
