@@ -163,7 +163,8 @@ local function transcript(source)
   local function note(...)
     local values = table.pack(...)
     for i = 1, values.n do
-      -- Penlight and busted export `load` too, and Lua names a function after any module that has it.
+      local text = tostring(values[i]):gsub("0x%x+", "address")
+      values[i] = text:gsub("'[%w.]+%.load%a*'", "'load'")
       values[i] = tostring(values[i]):gsub("0x%x+", "address"):gsub("'[%w.]+%.load%a*'", "'load'")
     end
     table.insert(lines, table.concat(values, " | "))
