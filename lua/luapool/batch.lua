@@ -1,139 +1,142 @@
 --- The submitter's side of map and imap: cuts items into chunks, keeps a bounded number of them in
 --- the pool, and hands them back as they finish.
+local check = require("luapool.check")
 local chunk = require("luapool.chunk")
 local core = require("luapool.core")
 
 -- Long enough to hide the cost of a task, short enough to share work out evenly.
 local CHUNK_SECONDS = 0.001
 local LARGEST_CHUNK = 8192
-local MOST_IN_FLIGHT = 2048
+local MOST_WORKERS = 1024
+
+-- When no chunk finishes for this long, a pool that can grow is given more of them.
+local LULL_SECONDS = 0.004
 
 ---@class luapool.Chunk: luapool.ChunkOutcome
 ---@field first integer the index of its first item
 ---@field count integer
----@field future luapool.Future?
 ---@field is_fatal boolean? its error ends the whole batch, even with `keep_going`
 
 ---@class luapool.Batch
 ---@field target luapool.View
 ---@field plan luapool.ChunkPlan
----@field source table|function
----@field total integer? unknown for an iterator
----@field taken integer items taken from the source
+---@field source luapool.Source
 ---@field outstanding integer items taken and not yet released
----@field is_exhausted boolean?
----@field workers integer
+---@field held integer chunks taken and not yet released
+---@field is_stopped boolean?
+---@field workers integer that the pool may have
+---@field width integer workers that the batch keeps busy now
 ---@field size integer of the next chunk, by measured time
+---@field chunk_seconds number
 ---@field fixed_size integer?
 ---@field window number
----@field flying table<integer, luapool.Chunk> by first index
----@field held integer chunks taken and not yet released
+---@field flying table<integer, { items: luapool.Items, future: luapool.Future }> by first index
 ---@field landed luapool.Chunk[] finished without reaching the pool
 ---@field mailbox luapool.Mailbox
 local Batch = {}
 Batch.__index = Batch
 
+---A map is over before the program can change what its task names, so the task travels with each
+---chunk, and shares parts with its items. An imap's is copied now.
+---@param call "map"|"imap"
 ---@param target luapool.Submitter
 ---@param task luapool.Task
----@param source table|function
+---@param source luapool.Source
 ---@param options luapool.MapOptions
----@param keeps_all boolean
 ---@return luapool.Batch
-function Batch.new(target, task, source, options, keeps_all)
+function Batch.new(call, target, task, source, options)
   local pool, settings = core.view_parts(target)
-  local name = core.describe_task(task)
+  local name = check.on_behalf_of(call, core.describe_task, task)
+  local began, limits, is_lazy = core.now(), core.settings(pool), call == "imap"
   local sealed, label = core.seal(task, "the task", pool)
-  local limits = core.settings(pool)
+  local workers = math.min(math.max(limits.max, limits.autosize[2]), MOST_WORKERS)
   settings = settings or {}
   -- A limit stops a whole task, so each item has to be one.
   local is_limited = limits.memory_limit > 0 or (settings.time_limit or math.huge) < math.huge
   return setmetatable({
+    chunk_seconds = math.max(CHUNK_SECONDS, 10 * (core.now() - began)),
     target = target:with({ name = settings.name or label or name:sub(1, 200) }),
-    plan = { task = sealed, keep_going = options.keep_going, keeps_all = keeps_all },
+    plan = {
+      task = is_lazy and sealed or task,
+      is_sealed = is_lazy,
+      keeps_all = is_lazy,
+      keep_going = options.keep_going,
+    },
     source = source,
-    total = type(source) == "table" and (math.tointeger(rawget(source, "n")) or #source) or nil,
-    taken = 0,
     outstanding = 0,
-    workers = math.min(math.max(limits.max, limits.autosize[2]), MOST_IN_FLIGHT // 2),
+    held = 0,
+    workers = workers,
+    width = math.min(workers, math.max(limits.core, 1)),
     size = 1,
     fixed_size = is_limited and 1 or options.chunk,
     window = options.window or math.huge,
     flying = {},
-    held = 0,
     landed = {},
-    mailbox = core.mailbox(),
+    mailbox = core.mailbox(true),
   }, Batch)
 end
 
 ---Chunks shrink towards the end of a list, so that dear items there are shared out too.
 ---@return integer
 function Batch:next_size()
-  local size = self.fixed_size
+  local size, source = self.fixed_size, self.source
   if not size then
-    local share = self.total and (self.total - self.taken) // (4 * self.workers) or self.size
+    local share = source.total and (source.total - source.taken) // (4 * self.width) or self.size
     size =
-      math.max(1, math.min(self.size, share, math.min(self.window, 1 << 30) // (2 * self.workers)))
+      math.max(1, math.min(self.size, share, math.min(self.window, 1 << 30) // (2 * self.width)))
   end
-  return math.tointeger(math.min(size, self.window, (self.total or math.huge) - self.taken)) or 1
+  return math.tointeger(math.min(size, self.window)) or 1
 end
 
 ---@param first integer
 ---@param err luapool.Error
 ---@param is_fatal? boolean
 function Batch:land_failure(first, err, is_fatal)
-  self.held = self.held + 1
-  self.outstanding = self.outstanding + 1
-  self.is_exhausted = self.is_exhausted or is_fatal or not self.plan.keep_going
+  self.held, self.outstanding = self.held + 1, self.outstanding + 1
+  self.is_stopped = self.is_stopped or not self.plan.keep_going
   local failed =
     { first = first, count = 1, values = {}, packs = {}, errors = { err }, is_fatal = is_fatal }
   table.insert(self.landed, failed)
 end
 
----@param items table
----@param size integer
----@return integer count
----@return luapool.Error? err
-function Batch:pull(items, size)
-  local source, count = self.source, 0
-  if type(source) == "table" then
-    table.move(source, self.taken + 1, self.taken + size, 1, items)
-    return size
+---Returns the error if the items cannot cross.
+---@param items luapool.Items
+---@return luapool.Error?
+function Batch:launch(items)
+  local arguments = { self.plan, items.values, items.count, items.sealed_at }
+  local launched, future = pcall(
+    core.submit_watched,
+    self.target,
+    self.mailbox,
+    items.first,
+    chunk.run,
+    table.unpack(arguments)
+  )
+  if not launched then
+    return core.is_error(future) and future.kind == "transfer" and future or error(future, 0)
   end
-  local succeeded, err = xpcall(function()
-    for item in source do
-      count = count + 1
-      items[count] = item
-      if count == size then
-        return
-      end
-    end
-    self.is_exhausted = true
-  end, core.capture_error)
-  return count, not succeeded and core.capture_error(err) or nil
-end
-
----@param first integer
----@param items table
----@param count integer
-function Batch:launch(first, items, count)
-  local future = core.submit_waiting(self.target, chunk.run, self.plan, items, count)
-  self.flying[first] = { first = first, count = count, future = future }
-  self.held = self.held + 1
-  self.outstanding = self.outstanding + count
-  self.mailbox:watch(future, first)
+  self.flying[items.first] = { items = items, future = future }
+  self.held, self.outstanding = self.held + 1, self.outstanding + items.count
 end
 
 ---Sends the items one by one, so that only those that cannot cross fail.
----@param first integer
----@param items table
----@param count integer
-function Batch:launch_each(first, items, count)
-  for i = 1, count do
-    local crosses, err = pcall(core.seal, items[i], ("item #%d"):format(first + i - 1))
-    if crosses then
-      self:launch(first + i - 1, { items[i] }, 1)
-    else
-      self:land_failure(first + i - 1, core.capture_error(err))
+---@param items luapool.Items
+function Batch:launch_each(items)
+  local is_sealed = {}
+  for _, position in ipairs(items.sealed_at) do
+    is_sealed[position] = true
+  end
+  for i = 1, items.count do
+    local index, value = items.first + i - 1, items.values[i]
+    local err = self:launch({
+      first = index,
+      count = 1,
+      values = { value },
+      sealed_at = { is_sealed[i] and 1 },
+    })
+    if err then
+      local crosses, refusal = pcall(core.seal, value, ("item #%d"):format(index))
+      self:land_failure(index, crosses and err or core.capture_error(refusal))
       if not self.plan.keep_going then
         return
       end
@@ -141,79 +144,84 @@ function Batch:launch_each(first, items, count)
   end
 end
 
----@param size integer
-function Batch:send(size)
-  local first, items = self.taken + 1, {}
-  local count, source_error = self:pull(items, size)
-  self.taken = self.taken + count
-  if count > 0 then
-    local launched, err = pcall(self.launch, self, first, items, count)
-    if not launched and core.is_error(err) and err.kind == "transfer" then
-      self:launch_each(first, items, count)
-    elseif not launched then
-      error(err, 0)
-    end
-  end
-  if source_error then
-    self:land_failure(first + count, source_error, true)
-  end
+---Before asking a slow source for more, gives what is under way a moment to come back.
+---@return boolean
+function Batch:has_results_to_show()
+  return self.source.is_slow == true
+    and self.held > 0
+    and (not next(self.flying) or self.mailbox:wait(LULL_SECONDS) > 0)
 end
 
 function Batch:fill()
-  while not self.is_exhausted and self.taken ~= self.total do
+  while not (self.is_stopped or self.source.is_exhausted) do
     local size = self:next_size()
-    local most_held = self.window < math.huge and math.huge or 2 * self.workers + 2
-    if self.held >= most_held or self.outstanding + size > self.window then
+    local most_held = self.window < math.huge and math.huge or 2 * self.width + 2
+    if
+      self.held >= most_held
+      or self.outstanding + size > self.window
+      or self:has_results_to_show()
+    then
       return
     end
-    self:send(size)
+    local items, source_error = self.source:take(size)
+    if items.count > 0 and self:launch(items) then
+      self:launch_each(items)
+    end
+    if source_error then
+      self:land_failure(items.first + items.count, source_error, true)
+    end
   end
 end
 
----@param landed luapool.Chunk
+---@param count integer
 ---@param seconds_per_item number
----@param seconds_to_start number
-function Batch:learn(landed, seconds_per_item, seconds_to_start)
-  local fitting = math.max(CHUNK_SECONDS, 10 * seconds_to_start) // (seconds_per_item + 1e-9)
-  local grown = math.max(self.size, 4 * landed.count)
+function Batch:learn(count, seconds_per_item)
+  local fitting = self.chunk_seconds // (seconds_per_item + 1e-9)
+  local grown = math.max(self.size, 4 * count)
   self.size = math.tointeger(math.max(1, math.min(fitting, grown, LARGEST_CHUNK))) or 1
 end
 
----@param err luapool.Error
----@return luapool.Error
-local function copy_error(err)
-  return core.unseal((core.seal(err, "the error")))
-end
-
----@param landed luapool.Chunk
-function Batch:open(landed)
-  local succeeded, outcome, seconds_per_item, seconds_to_start = landed.future:result()
+---Returns nil for a chunk that could not arrive, and has been sent again item by item.
+---@param items luapool.Items
+---@param future luapool.Future
+---@return luapool.Chunk?
+function Batch:open(items, future)
+  local succeeded, outcome, seconds_per_item = future:result()
   if succeeded then
-    self:learn(landed, seconds_per_item, seconds_to_start)
+    self:learn(items.count, seconds_per_item)
     succeeded, outcome = pcall(core.unseal, outcome)
+  elseif outcome.kind == "transfer" and items.count > 1 then
+    self:release(items)
+    return self:launch_each(items)
   end
-  if succeeded then
-    landed.values, landed.errors, landed.packs = outcome.values, outcome.errors, outcome.packs
-    return
+  local landed = succeeded and outcome or { values = {}, errors = {}, packs = {} }
+  for i = 1, succeeded and 0 or self.plan.keep_going and items.count or 1 do
+    landed.errors[i] = chunk.copy_error(core.capture_error(outcome))
   end
-  landed.values, landed.errors, landed.packs = {}, {}, {}
-  for i = 1, self.plan.keep_going and landed.count or 1 do
-    landed.errors[i] = copy_error(core.capture_error(outcome))
-  end
+  landed.first, landed.count = items.first, items.count
+  return landed
 end
 
----On a worker, runs one of the chunks rather than wait for them.
+---On a worker, runs one of the chunks rather than wait for them. Returns whether it did.
+---@return boolean
 function Batch:help()
-  local oldest
-  for first, flying in pairs(self.flying) do
-    if flying.future:status() == "pending" and (not oldest or first < oldest.first) then
-      oldest = flying
-    end
+  local oldest = math.huge
+  for first, flying in pairs(core.worker() and self.flying or {}) do
+    oldest = flying.future:status() == "pending" and math.min(oldest, first) or oldest
   end
-  if oldest then
-    core.help(oldest.future)
+  local flying = self.flying[oldest]
+  if flying then
+    core.help(flying.future)
   end
-  return oldest and oldest.future:status() ~= "pending"
+  return flying ~= nil and flying.future:status() ~= "pending"
+end
+
+function Batch:wait()
+  local can_widen = self.width < self.workers and not self.source.is_exhausted
+  if not self:help() and self.mailbox:wait(can_widen and LULL_SECONDS or nil) == 0 then
+    self.width = math.min(self.workers, 2 * self.width)
+    self:fill()
+  end
 end
 
 ---The next chunk to finish, or nil if none is left or none finishes in time.
@@ -223,12 +231,13 @@ function Batch:take(timeout)
   local landed = table.remove(self.landed, 1)
   while not landed and next(self.flying) do
     local first = self.mailbox:take()
-    if first then
-      landed, self.flying[first] = self.flying[first], nil
-      self:open(landed)
-    elseif
-      not (not timeout and core.worker() and self:help()) and self.mailbox:wait(timeout) == 0
-    then
+    local flying = self.flying[first]
+    if flying then
+      self.flying[first] = nil
+      landed = self:open(flying.items, flying.future) or table.remove(self.landed, 1)
+    elseif not timeout then
+      self:wait()
+    elseif self.mailbox:wait(timeout) == 0 then
       return nil
     end
   end
@@ -239,16 +248,15 @@ function Batch:take(timeout)
 end
 
 ---The chunk has been used, so more items may be taken.
----@param landed luapool.Chunk
-function Batch:release(landed)
-  self.held = self.held - 1
-  self.outstanding = self.outstanding - landed.count
+---@param used { count: integer }
+function Batch:release(used)
+  self.held, self.outstanding = self.held - 1, self.outstanding - used.count
 end
 
 ---Stops the chunks that start after `index`.
 ---@param index integer
 function Batch:stop_after(index)
-  self.is_exhausted = true
+  self.is_stopped = true
   for _, method in ipairs({ "cancel", "interrupt" }) do -- so that no worker moves on to another
     for first, flying in pairs(self.flying) do
       if first > index then
@@ -259,13 +267,8 @@ function Batch:stop_after(index)
 end
 
 function Batch:close()
-  self:stop_after(0)
-  for first, flying in pairs(self.flying) do
-    flying.future:result() -- it has settled, and its caller has another error or wants none
-    self.flying[first] = nil
-  end
-  self.landed = {}
   self.mailbox:close()
+  self.is_stopped, self.flying, self.landed = true, {}, {}
 end
 
 Batch.__close = Batch.close

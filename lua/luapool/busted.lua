@@ -178,7 +178,8 @@ local function stop_pools_with_their_scope()
   end
 end
 
-if not shared.is_installed then
+-- A worker may load this module along with a spec's helpers; no busted runs there.
+if busted.subscribe and not shared.is_installed then
   shared.is_installed = true
   refuse_spies()
   stop_pools_with_their_scope()

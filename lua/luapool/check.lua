@@ -17,7 +17,8 @@ function check.describe(value)
   elseif value == nil or type(value) == "number" or type(value) == "boolean" then
     return tostring(value)
   end
-  return "a " .. (core.type(value) or type(value))
+  local kind = core.type(value) or type(value)
+  return (kind == "array" and "an " or "a ") .. kind
 end
 
 ---@param format string
@@ -57,6 +58,20 @@ function check.receiver(call, self, kind, ...)
     local format = "%s: expected a %s before the call, got %s; write %s:%s(...) with a colon"
     check.raise(format, call, kind, check.describe(self), kind, call)
   end
+end
+
+---Makes a call into C whose complaints about its arguments are to name `call`.
+---@generic T
+---@param call string
+---@param action fun(argument: any): T
+---@param argument any
+---@return T
+function check.on_behalf_of(call, action, argument)
+  local succeeded, result = pcall(action, argument)
+  if not succeeded then
+    error(type(result) == "string" and result:gsub("%f[%S]%l+_%l+: ", call .. ": ", 1) or result, 0)
+  end
+  return result
 end
 
 ---The keys that are strings.

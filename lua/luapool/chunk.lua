@@ -4,7 +4,8 @@ local core = require("luapool.core")
 local chunk = {}
 
 ---@class luapool.ChunkPlan
----@field task luapool.Share
+---@field task luapool.Task|luapool.Share
+---@field is_sealed boolean? the task comes as a share
 ---@field keep_going boolean?
 ---@field keeps_all boolean? every result of an item, not just the first
 
@@ -13,6 +14,17 @@ local chunk = {}
 ---@field values table<integer, any>
 ---@field errors table<integer, luapool.Error>
 ---@field packs table<integer, table> all results of the items that did not return exactly one
+
+---Each item gets an error object of its own, to carry its index.
+---@param err luapool.Error
+---@return luapool.Error
+function chunk.copy_error(err)
+  local copy = {}
+  for key, value in next, err do
+    copy[key] = value
+  end
+  return setmetatable(copy, getmetatable(err))
+end
 
 ---@param message any
 ---@return luapool.Error
@@ -54,7 +66,7 @@ local function run_until_failure(task, outcome, from, count, keeps_all)
     end
   end
   local _, err = xpcall(loop, core.capture_error)
-  return err and position, err and core.capture_error(err)
+  return err and position, err and chunk.copy_error(core.capture_error(err))
 end
 
 ---Turns results that cannot cross into their items' errors, and such errors' values into text.
@@ -73,16 +85,36 @@ local function drop_what_cannot_cross(outcome, count)
   end
 end
 
+---@param code any
+local function fail_item(code)
+  error(("os.exit(%s) was called in a task or a hook"):format(code == nil and "" or code), 2)
+end
+
+---A worker's os.exit would fail the whole chunk.
+---@return table restorer
+local function confine_exit()
+  local exit = os.exit
+  rawset(os, "exit", fail_item)
+  return setmetatable({}, {
+    __close = function()
+      rawset(os, "exit", exit)
+    end,
+  })
+end
+
 ---@param plan luapool.ChunkPlan
 ---@param items table<integer, any>
 ---@param count integer
+---@param sealed_at integer[]
 ---@return luapool.Share outcome
 ---@return number seconds_per_item
----@return number seconds_to_start
-function chunk.run(plan, items, count)
-  local began = core.now()
-  local task = core.resolve_task(core.unseal(plan.task))
+function chunk.run(plan, items, count, sealed_at)
+  local _ <close> = count > 1 and confine_exit() or nil
+  local task = core.resolve_task(plan.is_sealed and core.unseal(plan.task) or plan.task)
   local ready = core.now()
+  for _, position in ipairs(sealed_at) do
+    items[position] = core.unseal(items[position])
+  end
   local outcome, from = { values = items, errors = {}, packs = {} }, 1
   while from <= count do
     local position, err = run_until_failure(task, outcome, from, count, plan.keeps_all)
@@ -100,7 +132,7 @@ function chunk.run(plan, items, count)
     drop_what_cannot_cross(outcome, count)
     sealed = core.seal(outcome, "the results")
   end
-  return sealed, (core.now() - ready) / count, ready - began
+  return sealed, (core.now() - ready) / count
 end
 
 return chunk

@@ -67,10 +67,11 @@ end
 
 ---@return luapool.Pollable
 function events.pollable()
-  local watcher = core.per_state.watcher
+  local scope = core.scope() -- so that no task runs what an earlier one left behind
+  local watcher = scope.watcher
   if not watcher or watcher.generation ~= core.generation() then
     watcher = new_watcher()
-    core.per_state.watcher = watcher
+    scope.watcher = watcher
   end
   return watcher
 end
@@ -143,23 +144,29 @@ local function suspend_in_cqueues(future, cqueues, controller)
   end
 end
 
----Like `get`, but suspends the running coroutine instead of blocking the thread.
----@return any ...
-function Future:await()
-  check.receiver("await", self, "future")
-  if coroutine.isyieldable() and not self:wait(0) then
-    local cqueues = package.loaded.cqueues
-    local controller, is_its_coroutine
-    if cqueues then
-      controller, is_its_coroutine = cqueues.running()
-    end
-    if is_its_coroutine then
-      suspend_in_cqueues(self, cqueues, controller)
-    else
-      suspend_until(self)
-    end
+---@param future luapool.Future
+local function suspend(future)
+  local cqueues = package.loaded.cqueues
+  local controller = cqueues and cqueues.running()
+  if controller then
+    suspend_in_cqueues(future, cqueues, controller)
+  else
+    suspend_until(future)
   end
-  return self:get()
+end
+
+---Like `get`, but suspends the running coroutine instead of blocking the thread.
+---@param timeout? number
+---@return any ...
+function Future:await(timeout)
+  check.receiver("await", self, "future")
+  check.value("await", "the timeout", timeout == nil and 0 or timeout, check.seconds)
+  if not coroutine.isyieldable() or timeout == 0 or self:wait(0) then
+    return self:get(timeout)
+  end
+  local limited = self:timeout(timeout or math.huge)
+  suspend(limited)
+  return limited:get()
 end
 
 ---Iterates over `index, future` as they settle, and raises `timeout` if that takes too long in all.
@@ -167,7 +174,7 @@ end
 ---@param timeout? number
 ---@return fun(): integer?, luapool.Future?
 function events.as_completed(futures, timeout)
-  local total = core.check_futures(futures)
+  local total = check.on_behalf_of("as_completed", core.check_futures, futures)
   check.value("as_completed", "the timeout", timeout == nil and 0 or timeout, check.seconds)
   local deadline = core.now() + (timeout or math.huge)
   local mailbox, left, helped = core.mailbox(), total, 0

@@ -1,5 +1,6 @@
 --- pool:map and pool:imap.
 local Batch = require("luapool.batch")
+local Source = require("luapool.source")
 local check = require("luapool.check")
 local core = require("luapool.core")
 local progress = require("luapool.progress")
@@ -18,7 +19,7 @@ local GRACE_SECONDS = 0.02
 
 local map_rules = { chunk = check.integer(1), keep_going = check.boolean, progress = progress.rule }
 
-local imap_rules = { window = check.integer(1), ordered = check.boolean }
+local imap_rules = { window = check.or_huge(check.integer(1)), ordered = check.boolean }
 for name, rule in pairs(map_rules) do
   imap_rules[name] = rule
 end
@@ -55,9 +56,9 @@ function map.map(target, task, list, given)
   check.receiver("map", target, "pool", "view")
   check.value("map", "the list", list, check.table)
   local options = check.options("map", given, map_rules)
-  local batch <close> = Batch.new(target, task, list, options, false)
-  local meter <close> = progress.new(options.progress, batch.total)
-  local results, errors = core.new_list(batch.total), {}
+  local batch <close> = Batch.new("map", target, task, Source.new("map", list), options)
+  local meter <close> = progress.new(options.progress, batch.source.total)
+  local results, errors = core.new_list(batch.source.total), {}
   batch:fill()
   for landed in
     function()
@@ -75,7 +76,7 @@ function map.map(target, task, list, given)
     end
     meter:add(landed.count)
   end
-  results.n = batch.total
+  results.n = batch.source.total
   if options.keep_going then
     return results, errors
   end
@@ -119,8 +120,8 @@ function map.imap(target, task, source, given)
   check.receiver("imap", target, "pool", "view")
   check.value("imap", "the source", source, check.rule("a list or an iterator function", is_source))
   local options = check.options("imap", given, imap_rules)
-  local batch = Batch.new(target, task, source, options, true)
-  local meter = progress.new(options.progress, batch.total)
+  local batch = Batch.new("imap", target, task, Source.new("imap", source), options)
+  local meter = progress.new(options.progress, batch.source.total)
   local next_chunk = chunks_of(batch, options.ordered ~= false)
   local current, position, count, is_closed = nil, 0, 0, false
 
@@ -134,11 +135,13 @@ function map.imap(target, task, source, given)
     if current then
       batch:release(current)
     end
+    meter:restore()
     current = not is_closed and next_chunk() or nil
     position, count = 0, current and current.count or 0
     if current then
       batch:fill()
       meter:add(count)
+      meter:make_way()
     else
       close()
     end

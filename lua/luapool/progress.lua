@@ -4,7 +4,7 @@ local core = require("luapool.core")
 
 local progress = {}
 
-local STDERR = 2
+local STDOUT, STDERR = 1, 2
 local REDRAW_SECONDS = 0.1
 local WIDEST_BAR = 30
 
@@ -15,6 +15,7 @@ end)
 ---@class luapool.Meter
 ---@field report (fun(done: integer, total: integer?))?
 ---@field has_bar boolean
+---@field shares_terminal boolean
 ---@field is_drawn boolean?
 ---@field done integer
 ---@field total integer?
@@ -59,11 +60,17 @@ function Meter:draw()
   self.is_drawn, self.redraw_at = true, core.now() + REDRAW_SECONDS
 end
 
----Takes the bar off its line, so that something else can be printed there.
-function Meter:erase()
-  if self.is_drawn then
+---Takes the bar off its line, if what is printed next would land there.
+function Meter:make_way()
+  if self.is_drawn and self.shares_terminal then
     io.stderr:write("\r\27[K")
     self.is_drawn = false
+  end
+end
+
+function Meter:restore()
+  if self.has_bar and self.done > 0 and not self.is_drawn then
+    self:draw()
   end
 end
 
@@ -94,6 +101,7 @@ function progress.new(wanted, total)
   return setmetatable({
     report = type(wanted) ~= "boolean" and wanted or nil,
     has_bar = wanted == true and core.terminal_size(STDERR) ~= nil,
+    shares_terminal = core.terminal_size(STDOUT) ~= nil,
     done = 0,
     total = total,
     began = core.now(),

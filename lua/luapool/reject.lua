@@ -6,8 +6,7 @@ local options = require("luapool.options")
 local reject = {}
 
 local takes_tasks = check.rule("a pool", function(value)
-  local kind = core.type(value)
-  return kind == "pool" or kind == "view" or (debug.getmetatable(value) or {}).__forward
+  return core.type(value) == "pool" or (debug.getmetatable(value) or {}).__forward
 end)
 
 ---Passes each refused task to another pool, whose own policy then applies.

@@ -81,10 +81,19 @@ function Submitter:with(options)
   check.value("with", "the options", options, check.table)
   local pool, earlier = core.view_parts(self)
   local settings = view.overlay(earlier, check.options("with", options, view.rules))
+  settings.identity = nil
   if options.context then
-    settings.context = view.overlay(earlier and earlier.context or core.context(), options.context)
+    settings.context = view.overlay(earlier and earlier.context, options.context)
   end
   return core.view(pool, settings, settings.context and context_text(settings.context))
+end
+
+---The view that a task really submits through, when both have a context.
+---@param self luapool.View
+---@return luapool.View
+function core.methods.view.inheriting(self)
+  local _, settings = core.view_parts(self)
+  return self:with({ context = view.overlay(core.context(), settings and settings.context) })
 end
 
 core.methods.pool.with = Submitter.with

@@ -10,12 +10,10 @@ static void note_read(void *names, int upvalue, const char *name, size_t size) {
   buffer_add(names, name, size);
 }
 
-static void note_write(void *names, int upvalue) { note_read(names, upvalue, "", 0); }
-
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
   struct buffer names = {0};
   struct buffer factory = {0};
-  struct bytecode_visitor visitor = {note_read, note_write, &names};
+  struct bytecode_visitor visitor = {note_read, note_read, &names};
   bool is_whole = bytecode_visit((const char *)bytes, size, &visitor);
   bool is_wrapped = bytecode_make_factory((const char *)bytes, size, &factory);
   if (is_whole && !(is_wrapped && bytecode_visit(factory.bytes, factory.size, &visitor))) abort();

@@ -12,7 +12,9 @@ static void print_read(void *context, int upvalue, const char *name, size_t size
   putchar('\n');
 }
 
-static void ignore_write(void *context, int upvalue) {
+static void ignore_write(void *context, int upvalue, const char *name, size_t size) {
+(void)name;
+(void)size;
   (void)context;
   (void)upvalue;
 }

@@ -163,7 +163,7 @@ static void check_futures(const struct actor *actor) {
     require(future_wait(future, &wait) == WAIT_READY, "every future settles");
     const struct task *task = task_of(future);
     if (!task || task->stage != STAGE_NONE || future_status(future) != FUTURE_DONE) continue;
-    require(((struct job *)task->context)->runs == 1, "a task that is done has run once");
+    require(((struct job *)task->future.context)->runs == 1, "a task that is done has run once");
   }
 }
 

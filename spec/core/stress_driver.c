@@ -18,7 +18,7 @@ struct task *job_new(struct pool *pool, enum behaviour behaviour, int depth) {
   if (!task || !job) abort();
   job->behaviour = behaviour;
   job->depth = depth;
-  task->context = job;
+  task->future.context = job;
   return task;
 }
 
@@ -40,7 +40,7 @@ static void run_child(struct task *task, const struct job *job) {
 
 static void run(struct task *task, void *where, struct outcome *outcome) {
   (void)where;
-  struct job *job = task->context;
+  struct job *job = task->future.context;
   int earlier_runs = atomic_fetch_add(&job->runs, 1);
   require(earlier_runs == 0 || task_is_series(task), "a task runs at most once");
   if (job->behaviour == BEHAVE_FAIL || earlier_runs == 2) {
@@ -68,6 +68,11 @@ static void ignore_worker(struct worker *worker) { (void)worker; }
 
 static void ignore_pool(struct pool *pool) { (void)pool; }
 
+static void close_hooks(struct pool *pool, bool all) {
+  (void)pool;
+  (void)all;
+}
+
 static void interrupt(struct worker *worker, const atomic_bool *stop) {
   (void)worker;
   (void)stop;
@@ -87,4 +92,4 @@ const struct pool_driver stress_driver = {.plan_thread = plan_thread,
                                           .interrupt = interrupt,
                                           .on_error = on_error,
                                           .on_terminated = ignore_pool,
-                                          .close_hooks = ignore_pool};
+                                          .close_hooks = close_hooks};

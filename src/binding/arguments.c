@@ -2,14 +2,18 @@
 
 #include <math.h>
 
+#include "binding/binding.h"
+
 /* About 127 years. Anything later is as good as never, and cannot overflow when it is added. */
 #define LONGEST_TIME 4e9
 #define LONGEST_SHOWN_STRING 40
 
 const char *call_name(lua_State *L) {
   lua_Debug call;
-  bool is_known = lua_getstack(L, 0, &call) && lua_getinfo(L, "n", &call) && call.name;
-  return is_known ? call.name : "luapool";
+  if (!lua_getstack(L, 0, &call) || !lua_getinfo(L, "f", &call)) return "luapool";
+  const char *name = binding_name_of(lua_tocfunction(L, -1));
+  lua_pop(L, 1);
+  return name && *name != '_' ? name : "luapool";
 }
 
 static const char *push_value_text(lua_State *L, int index) {
@@ -20,7 +24,7 @@ static const char *push_value_text(lua_State *L, int index) {
     return lua_pushfstring(L, "the string \"%s\"", lua_tostring(L, index));
   }
   const struct handle *handle = handle_test(L, index);
-  return lua_pushfstring(L, "a %s",
+  return lua_pushfstring(L, handle && handle->kind == OBJECT_ARRAY ? "an %s" : "a %s",
                          handle ? handle_kind_names[handle->kind] : lua_typename(L, type));
 }
 
@@ -46,8 +50,8 @@ void raise_bad_value(lua_State *L, int index, const char *what, const char *want
 
 void raise_bad_self(lua_State *L, const char *kind) {
   const char *name = call_name(L);
-  raise_usage(L, "%s: expected a %s before the call, got %s; write %s:%s(...) with a colon", name,
-              kind, push_value_text(L, 1), kind, name);
+  raise_usage(L, "%s: expected %s %s before the call, got %s; write %s:%s(...) with a colon", name,
+              *kind == 'a' ? "an" : "a", kind, push_value_text(L, 1), kind, name);
 }
 
 struct handle *check_self_handle(lua_State *L, enum object_kind kind) {
@@ -77,11 +81,7 @@ const char *check_string(lua_State *L, int index, const char *what) {
 }
 
 void check_callable(lua_State *L, int index, const char *what, const char *wanted) {
-  if (lua_isfunction(L, index)) return;
-  if (lua_isnone(L, index) || luaL_getmetafield(L, index, "__call") == LUA_TNIL) {
-    raise_bad_value(L, index, what, wanted);
-  }
-  lua_pop(L, 1);
+  if (!is_callable(L, index)) raise_bad_value(L, index, what, wanted);
 }
 
 int64_t check_seconds(lua_State *L, int index, const char *what) {

@@ -23,7 +23,7 @@ _Noreturn void raise_bad_value(lua_State *L, int index, const char *what, const 
 /* Raises if the value is one of the library's modules, which is what a colon for a dot passes. */
 void check_dot(lua_State *L, int index, const char *call);
 
-/* The name of the running function, as its caller wrote it. */
+/* The name of the running function. */
 const char *call_name(lua_State *L);
 
 void *check_object(lua_State *L, int index, enum object_kind kind, const char *what);

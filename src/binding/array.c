@@ -54,7 +54,7 @@ static union value check_element(lua_State *L, const struct array *array, lua_In
   }
   if (fits) return value;
   const char *what =
-      lua_pushfstring(L, "element %I of a %s array", index, element_names[array->element]);
+      lua_pushfstring(L, "element %I of this %s array", index, element_names[array->element]);
   raise_bad_value(L, -2, what, wanted[array->element]);
 }
 
@@ -71,7 +71,8 @@ static void set_element(lua_State *L, struct array *array, lua_Integer index) {
 
 static void check_bounds(lua_State *L, const struct array *array, lua_Integer index) {
   if (index >= 1 && index <= array->count) return;
-  raise_usage(L, "index %I is out of range: the array has %I elements", index, array->count);
+  raise_usage(L, "index %I is out of range: the array has %I elements%s", index, array->count,
+              index == array->count + 1 ? " (walk it with pairs, not ipairs)" : "");
 }
 
 /* Checks the whole list first, so that a bad element changes nothing. */
@@ -160,6 +161,21 @@ static int write_range(lua_State *L) {
   return 0;
 }
 
+static int next_element(lua_State *L) {
+  struct array *array = check_self(L, OBJECT_ARRAY);
+  lua_Integer previous = luaL_optinteger(L, 2, 0);
+  if (previous < 0 || previous >= array->count) return 0;
+  lua_pushinteger(L, previous + 1);
+  push_element(L, array, previous + 1);
+  return 2;
+}
+
+static int pairs(lua_State *L) {
+  lua_pushcfunction(L, next_element);
+  lua_pushvalue(L, 1);
+  return 2;
+}
+
 static int length(lua_State *L) {
   lua_pushinteger(L, ((const struct array *)check_self(L, OBJECT_ARRAY))->count);
   return 1;
@@ -178,5 +194,6 @@ const luaL_Reg array_methods[] = {{"read", read_range},
                                   {"__index", get_element},
                                   {"__newindex", put_element},
                                   {"__len", length},
+                                  {"__pairs", pairs},
                                   {"__tostring", array_tostring},
                                   {NULL, NULL}};

@@ -35,7 +35,7 @@ static int current_worker(lua_State *L) {
 
 static int current_context(lua_State *L) {
   struct codec *codec = codec_of(L);
-  const struct context *context = codec->task ? codec->task->context : NULL;
+  const struct context *context = codec->task ? codec->task->future.context : NULL;
   if (context) return transfer_decode(L, codec, &context->fields, DECODE_RESULT);
   lua_pushnil(L);
   return 1;
@@ -129,6 +129,11 @@ static int type_of(lua_State *L) {
   return 1;
 }
 
+static int scope(lua_State *L) {
+  codec_push_scope(L, codec_of(L));
+  return 1;
+}
+
 static int locate_library(lua_State *L) {
   set_library_directory(luaL_checkstring(L, 1));
   return 0;
@@ -168,6 +173,7 @@ const luaL_Reg basic_functions[] = {{"now", now},
                                     {"new_error", new_error},
                                     {"capture_error", capture_error},
                                     {"type", type_of},
+                                    {"scope", scope},
                                     {"locate_library", locate_library},
                                     {"unobserved_count", unobserved_count},
                                     {"guard", guard},

@@ -25,3 +25,8 @@ extern const luaL_Reg pool_methods[], stats_methods[], submit_methods[], view_me
 /* For an `__index` function, whose upvalue is the table of methods: pushes the one named in slot 2.
  */
 int push_method(lua_State *L);
+
+/* NULL for a function that is in none of the lists. */
+const char *binding_name_of(lua_CFunction function);
+
+void watch_future(lua_State *L, int mailbox, struct future *future, lua_Integer ticket);

@@ -8,11 +8,10 @@
 
 static struct target choose_target(lua_State *L, const struct handle *handle) {
   struct future *source = handle->object;
-  const struct task *source_task = task_of(source);
   struct target target = {interpreter_at(handle), source->pool, NULL, NULL};
   if (!lua_isnil(L, 3) && !test_target(L, 3, &target)) raise_bad_value(L, 3, "the pool", "a pool");
   if (!target.pool) target.pool = push_common_pool(L, target.interpreter);
-  if (!target.context && source_task) target.context = source_task->context;
+  if (!target.context) target.context = source->context;
   return target;
 }
 
@@ -50,6 +49,7 @@ static int timeout(lua_State *L) {
   prepare_timers(L);
   struct gather *gather = push_gather(L, GATHER_RACE, 1);
   gather->future.pool = object_retain(source->pool);
+  gather->future.context = object_retain(source->context);
   gather->time_limit = limit;
   gather->edges[0].source = source;
   gather_start(gather);

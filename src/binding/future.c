@@ -1,8 +1,6 @@
 /* Waiting for futures, cancelling them, and promises. */
 #include "binding/future.h"
 
-#include <sched.h>
-
 #include "binding/binding.h"
 #include "core/worker.h"
 #include "transfer/transfer.h"
@@ -95,13 +93,10 @@ static int wait(lua_State *L) {
   return 1;
 }
 
-/* A claim lasts an instant, and showing it as either neighbour could be wrong. */
 static const char *status_name(const struct future *future) {
   static const char *const names[] = {"pending", "running", "running",  NULL,
                                       "done",    "failed",  "cancelled"};
-  const char *name;
-  while (!(name = names[future_status(future)])) sched_yield();
-  return name;
+  return names[future_await_claimant(future)];
 }
 
 static int status(lua_State *L) {

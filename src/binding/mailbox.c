@@ -10,8 +10,8 @@ struct mailbox_handle {
   unsigned generation;
 };
 
-static struct mailbox *check_mailbox(lua_State *L) {
-  const struct mailbox_handle *handle = luaL_checkudata(L, 1, MAILBOX_TYPE);
+static struct mailbox *check_mailbox(lua_State *L, int index) {
+  const struct mailbox_handle *handle = luaL_checkudata(L, index, MAILBOX_TYPE);
   if (!handle->mailbox || handle->generation != process_generation()) {
     raise_usage(
         L, "these futures are no longer watched: the loop has ended, or the process has forked");
@@ -20,11 +20,12 @@ static struct mailbox *check_mailbox(lua_State *L) {
 }
 
 static int new_mailbox(lua_State *L) {
+  bool owns_futures = lua_toboolean(L, 1);
   codec_of(L);
   struct mailbox_handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
   *handle = (struct mailbox_handle){NULL, process_generation()};
   luaL_setmetatable(L, MAILBOX_TYPE);
-  handle->mailbox = allocated(L, mailbox_new());
+  handle->mailbox = allocated(L, mailbox_new(owns_futures));
   return 1;
 }
 
@@ -36,14 +37,17 @@ static int close_mailbox(lua_State *L) {
   return 0;
 }
 
+void watch_future(lua_State *L, int mailbox, struct future *future, lua_Integer ticket) {
+  if (!mailbox_watch(check_mailbox(L, mailbox), future, ticket)) raise_out_of_memory(L);
+}
+
 static int watch(lua_State *L) {
-  struct future *future = check_object(L, 2, OBJECT_FUTURE, "the future");
-  if (!mailbox_watch(check_mailbox(L), future, luaL_checkinteger(L, 3))) raise_out_of_memory(L);
+  watch_future(L, 1, check_object(L, 2, OBJECT_FUTURE, "the future"), luaL_checkinteger(L, 3));
   return 0;
 }
 
 static int take(lua_State *L) {
-  int64_t ticket = mailbox_take(check_mailbox(L));
+  int64_t ticket = mailbox_take(check_mailbox(L, 1));
   if (ticket != 0)
     lua_pushinteger(L, ticket);
   else
@@ -53,7 +57,7 @@ static int take(lua_State *L) {
 
 /* Returns how many are due, once one is or the time is up. */
 static int wait(lua_State *L) {
-  struct mailbox *mailbox = check_mailbox(L);
+  struct mailbox *mailbox = check_mailbox(L, 1);
   struct interpreter *interpreter = interpreter_of(L);
   struct wait wait = interrupt_wait(interpreter, check_deadline(L, 2));
   check_wait(L, interpreter, mailbox_wait(mailbox, &wait));
@@ -62,7 +66,7 @@ static int wait(lua_State *L) {
 }
 
 static int descriptor(lua_State *L) {
-  int number = mailbox_descriptor(check_mailbox(L));
+  int number = mailbox_descriptor(check_mailbox(L, 1));
   if (number < 0) raise_usage(L, "cannot open a descriptor to poll: %s", strerror(errno));
   lua_pushinteger(L, number);
   return 1;

@@ -31,6 +31,30 @@ static const luaL_Reg *const function_lists[] = {
     array_functions,       share_functions,   stats_functions,
     supervision_functions, trace_functions,   NULL};
 
+static const char *name_in(const luaL_Reg *list, lua_CFunction function) {
+  while (list && list->name && list->func != function) list++;
+  return list ? list->name : NULL;
+}
+
+const char *binding_name_of(lua_CFunction function) {
+  const char *name = NULL;
+  for (const luaL_Reg *const *list = function_lists; !name && *list; list++)
+    name = name_in(*list, function);
+  for (size_t i = 0; !name && i < sizeof types / sizeof *types * MOST_PARTS; i++) {
+    name = name_in(types[i / MOST_PARTS].parts[i % MOST_PARTS], function);
+  }
+  return name;
+}
+
+/* Printing must not raise, even for a handle that can no longer be used. */
+static int describe_handle(lua_State *L) {
+  const struct handle *handle = handle_test(L, 1);
+  if (!handle || handle_is_usable(handle)) return lua_tocfunction(L, lua_upvalueindex(1))(L);
+  lua_pushfstring(L, "luapool.%s (%s)", handle_kind_names[handle->kind],
+                  handle->object ? "of the parent process" : "finalized");
+  return 1;
+}
+
 int push_method(lua_State *L) {
   lua_pushvalue(L, 2);
   lua_rawget(L, lua_upvalueindex(1));
@@ -52,6 +76,7 @@ static void add_methods(lua_State *L, const luaL_Reg *list) {
     bool is_index = strcmp(list->name, "__index") == 0;
     if (is_index) lua_pushvalue(L, -1);
     lua_pushcclosure(L, list->func, is_index);
+    if (strcmp(list->name, "__tostring") == 0) lua_pushcclosure(L, describe_handle, 1);
     lua_setfield(L, strncmp(list->name, "__", 2) == 0 ? -3 : -2, list->name);
   }
 }

@@ -81,7 +81,7 @@ static int forward_elsewhere(lua_State *L) {
 static int forward(lua_State *L) {
   struct rejected *rejected = check_undecided(L);
   struct target target;
-  if (!test_target(L, 2, &target)) return forward_elsewhere(L);
+  if (!handle_test(L, 2) || !test_target(L, 2, &target)) return forward_elsewhere(L);
   if (!task_redirect(rejected->task, target.pool)) raise_out_of_memory(L);
   struct task *task = decide(rejected);
   enum admission admission = pool_offer(target.pool, task, target.interpreter->worker);

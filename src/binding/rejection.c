@@ -4,6 +4,7 @@
 
 #include "core/snapshot.h"
 #include "runtime/driver.h"
+#include "runtime/library.h"
 #include "transfer/transfer.h"
 
 const char *const policy_names[] = {"abort",   "block",          "caller_runs",
@@ -32,6 +33,12 @@ static void describe_refusal(char *text, size_t size, struct pool *pool, enum ad
     return;
   }
   struct pool_load load = pool_load(pool);
+  if (load.start_error != 0 && load.threads < load.max) {
+    snprintf(text, size,
+             "pool %s is full, with %d threads and %zu queued, and cannot start another thread: %s",
+             pool->name, load.threads, load.queued, strerror(load.start_error));
+    return;
+  }
   snprintf(text, size,
            "pool %s is full: %d of %d threads active, %zu of %zu queued; raise max or queue, use "
            "try_submit, or set on_reject to \"block\", \"caller_runs\" or a handler",
@@ -63,13 +70,35 @@ static void check_nesting(lua_State *L, struct task *task, const struct worker *
   raise_top(L);
 }
 
+static void run_now(lua_State *L, struct task *task, struct worker *worker) {
+  if (task_start(task, worker, platform_now())) task_run_nested(task, &lua_driver, L);
+}
+
+/* The task gets a worker's os.exit meanwhile. Running it never raises. */
+static void run_in_host(lua_State *L, struct task *task) {
+  int top = lua_gettop(L);
+  codec_push_table(L, codec_of(L), TABLE_LOADED);
+  bool has_exit =
+      lua_getfield(L, -1, "os") == LUA_TTABLE && lua_getfield(L, -1, "exit") != LUA_TNIL;
+  if (has_exit) {
+    lua_pushcfunction(L, library_exit);
+    lua_setfield(L, top + 2, "exit");
+  }
+  run_now(L, task, NULL);
+  if (has_exit) lua_setfield(L, top + 2, "exit");
+  lua_settop(L, top);
+}
+
 void run_in_caller(lua_State *L, struct task *task) {
   struct worker *worker = interpreter_of(L)->worker;
   check_nesting(L, task, worker);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (!task_start(task, worker, platform_now())) return;
-  task_run_nested(task, &lua_driver, L);
-  if (worker || future_status(&task->future) != FUTURE_FAILED) return;
+  if (interpreter_of(L)->engine) {
+    run_now(L, task, worker);
+    return;
+  }
+  run_in_host(L, task);
+  if (future_status(&task->future) != FUTURE_FAILED) return;
   /* Ctrl-C was meant for the program, not for the task that it happened to be running. */
   const char *message = task->future.failure->facts.fields[FIELD_MESSAGE];
   if (!interrupt_note_ctrl_c(interpreter_of(L), message)) return;
@@ -83,8 +112,11 @@ bool wait_for_room(lua_State *L, struct task *task, int64_t deadline) {
   struct worker *worker = interpreter->worker;
   struct pool *pool = task->future.pool;
   enum admission admission;
-  if (worker && worker->pool == pool && deadline == NEVER) {
-    check_nesting(L, task, worker);
+  bool would_wait_for_itself = worker && worker->pool == pool && deadline == NEVER;
+  if (would_wait_for_itself && worker->depth >= NESTING_LIMIT / 2) {
+    task->takes_slot = false; /* a chain of tasks that each submit the next must not overflow */
+    admission = pool_offer(pool, task, worker);
+  } else if (would_wait_for_itself) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     admission = pool_run_on_own_worker(worker, task, L);
   } else {
@@ -132,7 +164,7 @@ static int encode_handler(lua_State *L) {
 }
 
 /* For a handler that cannot be copied, other states get the reason. */
-void push_packed_handler(lua_State *L, int index) {
+void push_packed_handler(lua_State *L, int index, const struct pool *pool) {
   struct codec *codec = codec_of(L);
   struct message message = {0};
   void **keeper = keeper_new(L);
@@ -145,6 +177,7 @@ void push_packed_handler(lua_State *L, int index) {
     lua_getfield(L, -1, "message");
     transfer_encode(L, codec, &(struct encoding){.first = lua_gettop(L), .count = 1}, &message);
   }
+  if (pool) message_forget(&message, pool); /* or it would keep itself running */
   *keeper = allocated(L, parcel_new(&message));
   lua_settop(L, top);
 }
@@ -167,6 +200,7 @@ static void push_handler(lua_State *L, int pool, int packed) {
     lua_rawgeti(L, -2, KNOWN_FUNCTION);
     return;
   }
+  codec->subject = ((const struct handle *)lua_touserdata(L, pool))->object;
   transfer_decode(L, codec, &parcel->message, DECODE_RESULT);
   if (lua_type(L, -1) == LUA_TSTRING) {
     error_raise(

@@ -33,7 +33,7 @@ void run_in_caller(lua_State *L, struct task *task);
 bool wait_for_room(lua_State *L, struct task *task, int64_t deadline);
 
 /* Pushes a keeper of what other states get for the handler at `index`. */
-void push_packed_handler(lua_State *L, int index);
+void push_packed_handler(lua_State *L, int index, const struct pool *pool);
 
 /* Makes the handler at `function`, packed at `packed`, the very one that this state calls. */
 void remember_handler(lua_State *L, int pool, int packed, int function);

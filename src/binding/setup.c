@@ -26,7 +26,7 @@ static bool push_option(lua_State *L, int options, const char *name) {
 
 static int to_thread_count(lua_State *L, const char *name) {
   size_t count = check_capacity(L, -1, name);
-  return count < POOL_MAX_THREADS ? (int)count : POOL_MAX_THREADS;
+  return count <= POOL_MAX_THREADS ? (int)count : POOL_ANY_THREADS;
 }
 
 static void read_policy(lua_State *L, struct change *change) {
@@ -35,7 +35,8 @@ static void read_policy(lua_State *L, struct change *change) {
     return;
   }
   change->handler = lua_gettop(L);
-  push_packed_handler(L, change->handler);
+  const struct handle *pool = handle_test(L, 1);
+  push_packed_handler(L, change->handler, pool ? pool->object : NULL);
   change->config.policy = POLICY_HANDLER;
   change->config.handler = keeper_object(L, -1);
 }
@@ -107,7 +108,9 @@ static void check_policy(lua_State *L, const struct change *change, const struct
 
 static void finish_change(lua_State *L, int handle, const struct change *change) {
   const struct pool_config *config = &change->config;
-  const struct pool *pool = ((const struct handle *)lua_touserdata(L, handle))->object;
+  struct handle *own = lua_touserdata(L, handle);
+  const struct pool *pool = own->object;
+  if (change->has_policy) own->lingers = change->handler != 0;
   if (change->handler) remember_handler(L, handle, change->handler + 1, change->handler);
   bool touches_growth =
       change->has_core || change->has_max || change->has_capacity || change->has_growth;
@@ -198,11 +201,13 @@ static int new_pool(lua_State *L) {
   struct handle *handle = handle_new(L, &interpreter->codec, OBJECT_POOL);
   struct pool *made = allocated(L, pool_new(host, &lua_driver, &config, &traits));
   object_retain(traits.setup);
+  object_hold(made); /* once it is listed, another thread may take a handle and drop it */
   struct pool *pool = host_add_pool(made, name);
+  if (pool) handle_adopt(L, handle, pool);
   if (pool != made) pool_shutdown(made);
+  object_drop(made);
   object_release(made);
   if (!pool) raise_usage(L, "cannot make a pool: the program is ending");
-  handle_adopt(L, handle, pool);
   handle_remember(L, -1);
   finish_change(L, lua_gettop(L), &change);
   return 1;

@@ -44,7 +44,7 @@ static void set_workers(lua_State *L, const struct pool_snapshot *snapshot) {
 static void set_load(lua_State *L, const struct pool_load *load) {
   set_string(L, "state", pool_state_name(load->state));
   set_integer(L, "core", load->core);
-  push_capacity(L, load->max == POOL_MAX_THREADS ? POOL_UNBOUNDED : (size_t)load->max);
+  push_capacity(L, load->max == POOL_ANY_THREADS ? POOL_UNBOUNDED : (size_t)load->max);
   lua_setfield(L, -2, "max");
   push_capacity(L, load->capacity);
   lua_setfield(L, -2, "capacity");

@@ -35,9 +35,9 @@ static const char *push_task_name(lua_State *L, const struct codec *codec, int i
 static void fill_in(struct task *task, const struct target *target) {
   const struct codec *codec = &target->interpreter->codec;
   const struct task_options *options = target->options;
-  void *inherited = codec->task ? codec->task->context : NULL;
+  void *inherited = codec->task ? codec->task->future.context : NULL;
   task->options = object_retain(target->options);
-  task->context = object_retain(target->context ? target->context : inherited);
+  task->future.context = object_retain(target->context ? target->context : inherited);
   task->search_path = object_retain(codec->search_path);
   task->sender = codec->id;
   task->uses_timer = options && (options->expires != NEVER || options->time_limit != NEVER);
@@ -67,8 +67,12 @@ struct task *make_task(lua_State *L, const struct target *target, int first, int
   interrupt_carry_on(target->interpreter);
   search_path_current(L, codec);
   struct message payload = {0};
-  struct encoding encoding = {
-      first, last - first + 1, "argument", names, true, target->pool == codec->own_pool, NULL};
+  struct encoding encoding = {.first = first,
+                              .count = last - first + 1,
+                              .noun = "argument",
+                              .names = names,
+                              .is_numbered = true,
+                              .to_own_pool = target->pool == codec->own_pool};
   transfer_encode(L, codec, &encoding, &payload);
   struct task *task = task_new(target->pool);
   if (!task) {
@@ -95,7 +99,7 @@ static enum admission offer(const struct target *target, struct task *task) {
 }
 
 static int submit(lua_State *L) {
-  struct target target = check_self_target(L);
+  struct target target = check_submitting_target(L);
   struct task *task = push_task(L, &target, 2, lua_gettop(L));
   enum admission admission = offer(&target, task);
   if (admission != ADMITTED) reject(L, task, admission);
@@ -103,7 +107,7 @@ static int submit(lua_State *L) {
 }
 
 static int try_submit(lua_State *L) {
-  struct target target = check_self_target(L);
+  struct target target = check_submitting_target(L);
   struct task *task = push_task(L, &target, 2, lua_gettop(L));
   enum admission admission = offer(&target, task);
   if (admission == ADMITTED) return 1;
@@ -112,10 +116,12 @@ static int try_submit(lua_State *L) {
   return 2;
 }
 
-/* Waits for room whatever the pool's policy is. */
-static int submit_waiting(lua_State *L) {
-  struct target target = check_self_target(L);
-  struct task *task = push_task(L, &target, 2, lua_gettop(L));
+/* Takes a target, a mailbox and a ticket, then what submit does. It waits for room whatever the
+ * pool's policy is. The mailbox has the future before anything can interrupt the caller. */
+static int submit_watched(lua_State *L) {
+  struct target target = check_submitting_target(L);
+  struct task *task = push_task(L, &target, 4, lua_gettop(L));
+  watch_future(L, 2, &task->future, luaL_checkinteger(L, 3));
   enum admission admission = offer(&target, task);
   if (admission != ADMITTED) apply_policy(L, task, POLICY_BLOCK, admission);
   return 1;
@@ -127,7 +133,7 @@ static int reject_unattended(lua_State *L) {
 }
 
 static int execute(lua_State *L) {
-  struct target target = check_self_target(L);
+  struct target target = check_submitting_target(L);
   struct task *task = make_task(L, &target, 2, lua_gettop(L));
   task->unattended = true;
   task->future.reports_at_once = true;
@@ -170,7 +176,7 @@ static int fork_task(lua_State *L) {
 }
 
 static int schedule_as(lua_State *L, enum task_schedule schedule) {
-  struct target target = check_self_target(L);
+  struct target target = check_submitting_target(L);
   bool is_series = schedule != SCHEDULE_ONCE;
   int64_t delay = check_seconds(L, 2, "the delay");
   int64_t period = is_series ? check_seconds(L, 3, "the period") : 0;
@@ -217,12 +223,14 @@ static struct gather *gather_copies(const struct broadcast *broadcast) {
     gather->edges[i].source = ((struct future **)broadcast->copies.bytes)[i];
   gather->future.origin = broadcast->model->future.origin;
   gather->future.pool = object_retain(broadcast->model->future.pool);
+  gather->future.context = object_retain(broadcast->model->future.context);
+  gather->owns_sources = true;
   gather_start(gather);
   return gather;
 }
 
 static int broadcast(lua_State *L) {
-  struct target target = check_self_target(L);
+  struct target target = check_submitting_target(L);
   struct broadcast broadcast = {.model = push_task(L, &target, 2, lua_gettop(L))};
   struct handle *handle = handle_new(L, &target.interpreter->codec, OBJECT_FUTURE);
   enum admission admission =
@@ -257,7 +265,7 @@ static int resolve_task(lua_State *L) {
 const luaL_Reg submit_functions[] = {{"describe_task", describe_task},
                                      {"resolve_task", resolve_task},
                                      {"fork", fork_task},
-                                     {"submit_waiting", submit_waiting},
+                                     {"submit_watched", submit_watched},
                                      {NULL, NULL}};
 
 const luaL_Reg submit_methods[] = {{"submit", submit},

@@ -29,6 +29,17 @@ struct target check_self_target(lua_State *L) {
   return target;
 }
 
+struct target check_submitting_target(lua_State *L) {
+  struct target target = check_self_target(L);
+  const struct task *task = target.interpreter->codec.task;
+  if (!target.context || !task || !task->future.context) return target;
+  lua_getfield(L, 1, "inheriting");
+  lua_pushvalue(L, 1);
+  lua_call(L, 1, 1);
+  lua_replace(L, 1);
+  return check_self_target(L);
+}
+
 static int64_t optional_seconds(lua_State *L, int settings, const char *name) {
   int64_t time = lua_getfield(L, settings, name) == LUA_TNIL ? NEVER : check_seconds(L, -1, name);
   lua_pop(L, 1);
@@ -79,6 +90,10 @@ static int new_view(lua_State *L) {
   check_object(L, 1, OBJECT_POOL, "the pool");
   luaL_checktype(L, 2, LUA_TTABLE);
   lua_settop(L, 3);
+  if (lua_getfield(L, 2, "identity") == LUA_TNIL) { /* a copy from another state has one */
+    lua_pushinteger(L, (lua_Integer)unique_number());
+    lua_setfield(L, 2, "identity");
+  }
   struct view *view = lua_newuserdatauv(L, sizeof *view, VIEW_CONTEXT);
   lua_pushvalue(L, 1);
   view->pool = keep(L, VIEW_POOL);
@@ -114,6 +129,16 @@ static int view_transfer(lua_State *L) {
   return 4;
 }
 
+static int view_equals(lua_State *L) {
+  bool are_views = luaL_testudata(L, 1, VIEW_TYPE) && luaL_testudata(L, 2, VIEW_TYPE);
+  for (int i = 1; are_views && i <= 2; i++) {
+    lua_getiuservalue(L, i, VIEW_SETTINGS);
+    lua_getfield(L, -1, "identity");
+  }
+  lua_pushboolean(L, are_views && lua_rawequal(L, -1, -3));
+  return 1;
+}
+
 static int view_tostring(lua_State *L) {
   struct target target = check_self_target(L);
   const char *name = target.options ? target.options->name : NULL;
@@ -123,5 +148,7 @@ static int view_tostring(lua_State *L) {
 }
 
 const luaL_Reg view_functions[] = {{"view", new_view}, {"view_parts", view_parts}, {NULL, NULL}};
-const luaL_Reg view_methods[] = {
-    {"__tostring", view_tostring}, {"__transfer", view_transfer}, {NULL, NULL}};
+const luaL_Reg view_methods[] = {{"__tostring", view_tostring},
+                                 {"__transfer", view_transfer},
+                                 {"__eq", view_equals},
+                                 {NULL, NULL}};

@@ -13,3 +13,6 @@ struct target {
 /* Returns false if the value is neither. The value keeps everything in the target alive. */
 bool test_target(lua_State *L, int index, struct target *target);
 struct target check_self_target(lua_State *L);
+
+/* The same, with the running task's context beneath a view's own. */
+struct target check_submitting_target(lua_State *L);

@@ -8,7 +8,8 @@ static bool is_pending(const struct task *task) {
 
 bool pool_accepts_from(const struct pool *pool, const struct worker *submitter) {
   enum pool_state state = pool_state(pool);
-  return state == POOL_RUNNING || (state == POOL_SHUTDOWN && submitter && submitter->pool == pool);
+  return state == POOL_RUNNING ||
+         (state == POOL_SHUTDOWN && submitter && submitter->pool == pool && !submitter->leaving);
 }
 
 static void mark_accepted(struct pool *pool, struct task *task) {
@@ -41,7 +42,7 @@ static bool place(struct pool *pool, struct task *task) {
 
 static bool add_to_inbox(struct pool *pool, struct task *task) {
   struct inbox *inbox = &pool->inbox;
-  if (task_priority(task) != 0) return false;
+  if (task_priority(task) != 0 || !task->takes_slot) return false;
   lock_briefly(&inbox->lock);
   bool added = inbox->credit > 0 && is_pending(task);
   if (added) {
@@ -147,13 +148,6 @@ enum admission pool_defer(struct pool *pool, struct task *task, const struct wor
   if (accepts) pool_add_deferred(pool, task);
   pool_unlock(pool);
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
-}
-
-void pool_alert_helpers(struct pool *pool) {
-  if (!pool) return;
-  pool_lock(pool);
-  pool->has_news_for_helpers = true;
-  pool_unlock(pool);
 }
 
 void pool_release_deferred(struct task *task, struct future *input) {

@@ -2,17 +2,31 @@
  * its own worker joins never touches the pool's lock. */
 #include "core/worker.h"
 
+/* One at a time: each recruit that finds work recruits the next. If no thread can be started, the
+ * forker runs its forks itself. */
+static void recruit(struct pool *pool) {
+  if (pool->spinner) pool_hurry(pool);
+  if (pool->searching > 0 || worker_wake_one(pool)) return;
+  if (pool->idle == pool->leaving && worker_is_wanted(pool)) worker_spawn(pool, NULL);
+}
+
+void worker_recruit_for_forks(struct pool *pool) {
+  bool has_forks = false;
+  LIST_EACH (link, &pool->workers) {
+    if (has_forks) break;
+    lock_briefly(&worker_at(link)->lock);
+    has_forks = !list_is_empty(&worker_at(link)->deque);
+    pthread_mutex_unlock(&worker_at(link)->lock);
+  }
+  if (has_forks) recruit(pool);
+}
+
 /* A worker that goes idle sets `wants_forks` and then looks into each deque, and a forker fills its
  * deque and then reads the flag. The deque's lock orders the two, so one sees the other. */
 static void announce_fork(struct pool *pool) {
   pool_lock(pool);
   pool->has_forked = true;
-  if (pool->spinner) {
-    pool_hurry(pool);
-  } else if (!worker_wake_one(pool) && pool->idle == 0 && worker_is_wanted(pool)) {
-    worker_spawn(pool, NULL); /* should that fail, the forker runs the task itself */
-  }
-  sleepers_wake_all(&pool->joiners);
+  recruit(pool);
   pool_unlock(pool);
 }
 
@@ -58,11 +72,6 @@ bool worker_remove_fork(struct task *task) {
   return found;
 }
 
-static struct task *count_steal(struct worker *thief, struct task *task) {
-  if (task) tally_add(&thief->tally.counters[TALLY_STEALS], 1);
-  return task;
-}
-
 /* Each thief starts with its neighbour, so that they spread over the victims. */
 struct task *worker_steal(struct worker *thief) {
   struct pool *pool = thief->pool;
@@ -71,36 +80,8 @@ struct task *worker_steal(struct worker *thief) {
   for (struct link *link = thief->link.next; !task && link != &thief->link; link = link->next) {
     if (link != &pool->workers) task = worker_take_fork(worker_at(link), false);
   }
-  return count_steal(thief, task);
-}
-
-static bool is_running(const struct worker *worker, const struct task *task) {
-  const struct nested_run *run = worker->nested;
-  while (run && run->task != task) run = run->outer;
-  return run || worker->task == task;
-}
-
-static struct task *take_fork_of(struct worker *victim, const struct task *parent) {
-  if (!is_running(victim, parent)) return NULL;
-  struct link *oldest = &victim->deque;
-  while (oldest->previous != &victim->deque &&
-         task_at(oldest->previous)->queued_at > parent->started_at) {
-    oldest = oldest->previous;
-  }
-  return oldest == &victim->deque ? NULL : unlink_fork(oldest);
-}
-
-struct task *worker_steal_from_task(struct worker *thief, struct task *parent) {
-  struct task *task = NULL;
-  thief->pool->wants_forks = true;
-  LIST_EACH (link, &thief->pool->workers) {
-    struct worker *victim = worker_at(link);
-    if (task || victim == thief) continue;
-    lock_briefly(&victim->lock);
-    task = take_fork_of(victim, parent);
-    pthread_mutex_unlock(&victim->lock);
-  }
-  return count_steal(thief, task);
+  if (task) tally_add(&thief->tally.counters[TALLY_STEALS], 1);
+  return task;
 }
 
 /* shutdown_now may have looked at this worker just before the task showed up here. */

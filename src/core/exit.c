@@ -16,6 +16,7 @@
 
 struct survey {
   uint64_t activity; /* changes whenever a task is accepted or a thread goes to sleep */
+  bool may_get_help; /* as of before the rest was looked at */
   int open_pools;
   int unfinished_pools;
   int deferred_pools;
@@ -35,7 +36,10 @@ static void survey_thread(struct survey *survey, struct waiter *waiter) {
 
 static void survey_pool(struct survey *survey, struct pool *pool) {
   pool_lock(pool);
-  survey->activity += pool->inbox.last_order;
+  enum pool_state state = pool_state(pool);
+  bool is_ending =
+      state != POOL_RUNNING && state != POOL_TERMINATED && list_is_empty(&pool->deferred);
+  survey->activity += pool->inbox.last_order + state;
   survey->open_pools += pool_state(pool) == POOL_RUNNING;
   survey->deferred_pools += !list_is_empty(&pool->deferred);
   survey->moving += pool->settling + (pool->scheduled > 0);
@@ -43,12 +47,14 @@ static void survey_pool(struct survey *survey, struct pool *pool) {
     struct worker *worker = worker_at(link);
     bool rests = worker->idle && worker->planned && !worker->starting && !worker->leaving;
     if (!rests) survey_thread(survey, &worker->waiter);
-    if (rests && pool->queue.length > 0) survey->moving++;
+    if (rests && (pool->queue.length > 0 || is_ending)) survey->moving++;
   }
+  bool is_tidying = is_ending && pool->threads == 0;
   pool_unlock(pool);
   lock_briefly(&pool->service.lock);
   bool serves = pool->service.running;
   if (serves) survey_thread(survey, &pool->service.waiter);
+  if (!serves) survey->moving += is_tidying;
   pthread_mutex_unlock(&pool->service.lock);
   bool unfinished = serves || pool_state(pool) != POOL_TERMINATED;
   survey->unfinished_pools += unfinished;
@@ -126,23 +132,39 @@ static void break_deadlock(struct host *host) {
   EACH_POOL (pool, host) end_remaining_waits(pool);
 }
 
+/* A deadline, or a task of another host, may yet end a wait here. */
+static bool is_help_possible(const struct host *host) {
+  struct survey elsewhere = {0};
+  for (struct pool *pool = host_next_pool(NULL); pool; pool = host_next_pool(pool)) {
+    if (pool->host != host && !pool->host->front && pool->host != host->front)
+      survey_pool(&elsewhere, pool);
+  }
+  return elsewhere.moving > 0 || timer_has_deadlines();
+}
+
 /* Nothing has moved between two surveys, so only the next step can make anything move. */
 static void take_next_step(struct host *host, const struct survey *survey) {
   if (survey->parked == 0 && survey->open_pools > 0) {
     EACH_POOL (pool, host) pool_shutdown(pool);
-  } else if (survey->parked > 0 && !timer_has_deadlines()) {
+  } else if (survey->may_get_help) {
+    return;
+  } else if (survey->parked > 0) {
     break_deadlock(host);
-  } else if (survey->deferred_pools > 0 && !timer_has_deadlines()) {
+  } else if (survey->deferred_pools > 0) {
     EACH_POOL (pool, host) stop(pool, "at exit, waiting for futures that nothing can settle");
   }
 }
 
-static struct survey take_survey(struct host *host) {
-  struct survey survey = {0};
+static struct survey take_survey(struct host *host, bool is_past_grace) {
+  struct survey survey = {.may_get_help = is_help_possible(host)};
   EACH_POOL (pool, host) {
     if (is_stopped_at_exit(pool) && pool_state(pool) < POOL_STOP) stop(pool, "after Ctrl-C");
     cancel_timers(pool);
+    struct survey before = survey;
     survey_pool(&survey, pool);
+    if (!is_stopped_at_exit(pool) || !is_past_grace) continue;
+    before.unfinished_pools = survey.unfinished_pools; /* nothing more is expected of it */
+    survey = before;
   }
   return survey;
 }
@@ -154,7 +176,7 @@ static bool drain(struct host *host) {
   bool has_told = false;
   struct survey previous = {.moving = 1};
   for (;;) {
-    struct survey survey = take_survey(host);
+    struct survey survey = take_survey(host, platform_now() - start > GRACE_WHEN_STOPPED / 2);
     if (survey.unfinished_pools == 0 && atomic_load(&host->threads) == 0) return true;
     bool is_still = survey.moving == 0 && previous.moving == 0 &&
                     survey.activity == previous.activity && survey.parked == previous.parked;
@@ -184,7 +206,7 @@ static void break_cycles(struct pool *pool) {
   bool is_quiet = !pool->service.running;
   pool->service.closed = true;
   pthread_mutex_unlock(&pool->service.lock);
-  if (is_quiet) pool->driver->close_hooks(pool);
+  if (is_quiet) pool->driver->close_hooks(pool, true);
 }
 
 void host_close(struct host *host) {

@@ -1,5 +1,6 @@
 #include "core/future.h"
 
+#include <sched.h>
 #include <stdio.h>
 
 #include "core/pool.h"
@@ -33,6 +34,7 @@ void future_destroy(void *object) {
   object_release(future->failure);
   object_release(future->donor);
   object_release(future->pool);
+  object_release(future->context);
 }
 
 static void abandon_promise(void *promise) {
@@ -61,6 +63,12 @@ bool future_advance(struct future *future, unsigned from, enum future_status nex
 
 bool future_claim(struct future *future) {
   return future_advance(future, STATUS_BIT(FUTURE_PENDING), FUTURE_CLAIMED, NULL);
+}
+
+enum future_status future_await_claimant(const struct future *future) {
+  enum future_status status;
+  while ((status = future_status(future)) == FUTURE_CLAIMED) sched_yield();
+  return status;
 }
 
 void future_set_failure(struct future *future, enum future_status status, struct failure *failure) {
@@ -175,6 +183,16 @@ bool future_abort(struct future *future, enum future_status status, enum failure
   future_set_failure(future, status, future_failure(future, facts));
   future_settle(future, status);
   return true;
+}
+
+const char *cancellation_message(bool interrupts) {
+  return interrupts ? "interrupted" : "cancelled";
+}
+
+bool future_cancel(struct future *future, bool interrupts) {
+  if (future_type(future)->cancel) return future_type(future)->cancel(future, interrupts);
+  return future_abort(future, FUTURE_CANCELLED, FAILURE_CANCELLED,
+                      cancellation_message(interrupts));
 }
 
 bool future_enlist(struct future *future, struct sleeper *sleeper) {

@@ -42,7 +42,8 @@ struct future_type {
   struct object_type object;
   void (*source_settled)(struct future *future, struct future *source, const struct edge *edge);
   void (*settled)(struct future *future); /* optional, for a future that has edges */
-  bool needs_every_source;                /* so a worker that waits for it may run them */
+  bool (*cancel)(struct future *future, bool interrupts); /* optional */
+  bool needs_every_source; /* so a worker that waits for it may run them */
 };
 
 struct future {
@@ -54,6 +55,8 @@ struct future {
   struct failure *failure;
   struct future *donor;        /* where the result is, if not here */
   _Atomic(struct pool *) pool; /* kept; NULL for promises and combinations */
+
+  void *context; /* NULL, or an object that only the driver reads */
 
   /* Under the graph lock. */
   struct link sleepers;
@@ -100,6 +103,9 @@ bool future_advance(struct future *future, unsigned from, enum future_status nex
                     enum future_status *was);
 bool future_claim(struct future *future);
 
+/* Waits out a claim, which lasts an instant, and returns the status after it. Hold no lock. */
+enum future_status future_await_claimant(const struct future *future);
+
 /* For the claimant. The first takes the failure; the second returns the status to publish. */
 void future_set_failure(struct future *future, enum future_status status, struct failure *failure);
 enum future_status future_adopt(struct future *future, struct future *source);
@@ -115,6 +121,10 @@ struct failure *future_failure(const struct future *future, struct failure_facts
 /* Claims and settles a future that is not a task. */
 bool future_abort(struct future *future, enum future_status status, enum failure_kind kind,
                   const char *message);
+
+/* What `cancel` and `interrupt` do. */
+bool future_cancel(struct future *future, bool interrupts);
+const char *cancellation_message(bool interrupts);
 
 /* Makes `future` depend on each edge's source. Those already settled are announced at once. */
 void future_attach(struct future *future, struct edge *edges, size_t count);

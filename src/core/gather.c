@@ -52,10 +52,35 @@ static void settled(struct future *future) {
   if (gather->time_limit != NEVER) timer_disarm(&gather->timer);
 }
 
+static bool has_started(const struct gather *gather) {
+  bool found = false;
+  graph_lock();
+  for (size_t i = 0; i < gather->future.edge_count; i++) {
+    found |= future_status(gather->edges[i].source) != FUTURE_PENDING;
+  }
+  graph_unlock();
+  return found;
+}
+
+static bool cancel(struct future *future, bool interrupts) {
+  struct gather *gather = (struct gather *)future;
+  if ((gather->owns_sources && !interrupts && has_started(gather)) || !future_claim(future))
+    return false;
+  bool stops_all = true;
+  for (size_t i = 0; gather->owns_sources && i < gather->count; i++) {
+    stops_all &= future_cancel(gather->edges[i].source, interrupts);
+  }
+  struct failure_facts facts = {.kind = FAILURE_CANCELLED,
+                                .fields = {cancellation_message(interrupts)}};
+  future_set_failure(future, FUTURE_CANCELLED, future_failure(future, facts));
+  future_settle(future, FUTURE_CANCELLED);
+  return stops_all || interrupts;
+}
+
 struct gather *gather_new(enum gather_kind kind, size_t count, const struct gather_codec *codec) {
   static const struct future_type types[] = {
-      {{.kind = OBJECT_FUTURE, .destroy = future_destroy}, source_settled, settled, false},
-      {{.kind = OBJECT_FUTURE, .destroy = future_destroy}, source_settled, settled, true}};
+      {{.kind = OBJECT_FUTURE, .destroy = future_destroy}, source_settled, settled, cancel, false},
+      {{.kind = OBJECT_FUTURE, .destroy = future_destroy}, source_settled, settled, cancel, true}};
   size_t size = sizeof(struct gather) + count * sizeof(struct edge);
   struct gather *gather = future_new(&types[kind == GATHER_ALL], size);
   if (!gather) return NULL;

@@ -17,6 +17,7 @@ struct gather {
   struct future future;
   enum gather_kind kind;
   const struct gather_codec *codec;
+  bool owns_sources; /* tasks that nobody else can see, and that are cancelled with it */
   size_t count;
   atomic_size_t remaining;
   int64_t time_limit; /* NEVER for none */

@@ -1,5 +1,6 @@
 /* Nested waits. A worker that waits for a future runs the unstarted tasks of its own pool that the
- * future depends on, so that tasks can wait for tasks even on one worker. */
+ * future depends on, and no others, so that tasks can wait for tasks even on one worker. */
+#include "core/needs.h"
 #include "core/worker.h"
 
 struct join {
@@ -7,64 +8,10 @@ struct join {
   struct future *future;
   const struct wait *wait;
   void *where;
-  struct buffer needed; /* struct task *, each with a reference; sources before dependents */
+  struct needs needs;
+  bool has_announced;
   enum join_result result;
 };
-
-struct visit {
-  struct future *future;
-  size_t next_edge;
-};
-
-static struct task *own_task(const struct worker *worker, struct future *future) {
-  return future->pool == worker->pool ? task_of(future) : NULL;
-}
-
-static size_t needed_count(const struct join *join) { return join->needed.size / sizeof(void *); }
-
-static struct task *needed_task(const struct join *join, size_t index) {
-  return ((struct task **)join->needed.bytes)[index];
-}
-
-static struct future *next_source(struct visit *visit) {
-  const struct future *future = visit->future;
-  size_t count = future_type(future)->needs_every_source ? future->edge_count : 0;
-  size_t index = visit->next_edge++;
-  if (index < count) return future->edges[index].source;
-  return index == count ? future->awaited : NULL;
-}
-
-static void add_needed(struct join *join, struct future *future) {
-  void *task = own_task(join->worker, future);
-  void **slot = task ? buffer_extend(&join->needed, sizeof task) : NULL;
-  if (slot) *slot = object_retain(task);
-}
-
-/* Under the graph lock. Depth first, on an explicit stack: chains can be very long. */
-static void find_needed(struct join *join) {
-  struct visit storage[16];
-  struct buffer stack = BUFFER_OVER(storage);
-  uint64_t stamp = unique_number();
-  for (struct future *found = join->future; found || stack.size > 0;) {
-    if (found && found->last_visit != stamp && !future_is_settled(found)) {
-      found->last_visit = stamp;
-      buffer_add(&stack, &(struct visit){found, 0}, sizeof(struct visit));
-    }
-    if (stack.size == 0 || stack.failed) break;
-    struct visit *top = (struct visit *)(stack.bytes + stack.size) - 1;
-    found = next_source(top);
-    if (found) continue;
-    add_needed(join, top->future);
-    stack.size -= sizeof *top;
-  }
-  if (stack.failed || join->needed.failed) join->result = JOIN_NO_MEMORY;
-  buffer_free(&stack);
-}
-
-static void forget_needed(struct join *join) {
-  for (size_t i = 0; i < needed_count(join); i++) object_release(needed_task(join, i));
-  join->needed.size = 0;
-}
 
 /* Under the pool's lock. */
 static bool can_take(const struct worker *worker, const struct task *task) {
@@ -85,56 +32,60 @@ static bool take(struct worker *worker, struct task *task) {
   return taken;
 }
 
-static void run(struct join *join, struct task *task) {
-  if (task_start(task, join->worker, platform_now())) {
-    task_run_nested(task, join->worker->pool->driver, join->where);
-  }
-  object_release(task);
-  if (join->wait->is_interrupted(join->wait->context)) join->result = JOIN_INTERRUPTED;
-}
-
 static bool is_over(const struct join *join) {
   return join->result != JOIN_SETTLED || future_is_settled(join->future);
 }
 
 static bool try_to_run(struct join *join, struct task *task) {
-  if (future_status(&task->future) != FUTURE_PENDING) return false;
-  if (join->worker->depth >= NESTING_LIMIT) {
+  struct worker *worker = join->worker;
+  if (future_status(&task->future) != FUTURE_PENDING || task->future.pool != worker->pool)
+    return false;
+  if (worker->depth >= NESTING_LIMIT) {
     join->result = JOIN_TOO_DEEP;
     return true;
   }
-  if (!take(join->worker, task)) return false;
-  run(join, task);
+  if (!take(worker, task)) return false;
+  if (task_start(task, worker, platform_now()))
+    task_run_nested(task, worker->pool->driver, join->where);
+  object_release(task);
+  if (join->wait->is_interrupted(join->wait->context)) join->result = JOIN_INTERRUPTED;
   return true;
+}
+
+/* Two workers that each wait for a broadcast would otherwise wait for each other's share of it. */
+static bool run_own_mail(struct join *join) {
+  struct worker *worker = join->worker;
+  pool_lock(worker->pool);
+  struct task *task =
+      list_is_empty(&worker->mail) ? NULL : object_retain(task_at(worker->mail.next));
+  pool_unlock(worker->pool);
+  bool ran = task && task->pinned && try_to_run(join, task);
+  object_release(task);
+  return ran;
 }
 
 static bool run_needed(struct join *join) {
   bool ran = false;
-  for (size_t i = 0; i < needed_count(join) && !is_over(join); i++) {
-    ran |= try_to_run(join, needed_task(join, i));
+  bool needs_broadcast = false;
+  if (join->needs.is_incomplete) join->result = JOIN_NO_MEMORY;
+  for (size_t i = 0; i < needs_count(&join->needs) && !is_over(join); i++) {
+    struct task *task = needs_task(&join->needs, i);
+    ran |= try_to_run(join, task);
+    needs_broadcast |= task->pinned;
   }
-  return ran;
+  return ran || (needs_broadcast && !is_over(join) && run_own_mail(join));
 }
 
-static struct task *innermost_task(const struct worker *worker) {
-  return worker->nested ? worker->nested->task : worker->task;
-}
-
-/* Lets a worker of another pool, which waits for this task, see what it needs in turn. */
-static void show_wait(struct join *join, struct future *future) {
-  struct task *task = innermost_task(join->worker);
-  if (!task) return;
-  graph_lock();
-  task->future.awaited = future;
-  graph_unlock();
-  if (future && future->pool != join->worker->pool) pool_alert_helpers(future->pool);
-}
-
-/* What the awaited task has forked is work towards it. Most of the nesting stays for real needs. */
-static struct task *awaited_forker(const struct join *join) {
-  const struct worker *worker = join->worker;
-  bool may_steal = worker->pool->has_forked && worker->depth < NESTING_LIMIT / 4;
-  return may_steal ? own_task(worker, join->future) : NULL;
+/* Under the graph lock. Lets whoever waits for one of this worker's tasks see what that needs in
+ * turn. Returns whether anyone may be waiting. */
+static bool show_wait(const struct worker *worker, struct future *future) {
+  unsigned states = 0;
+  for (const struct nested_run *run = worker->nested; run; run = run->outer) {
+    run->task->future.awaited = future;
+    states |= run->task->future.state;
+  }
+  if (worker->task) worker->task->future.awaited = future;
+  return (states | (worker->task ? worker->task->future.state : 0)) & FUTURE_WATCHED;
 }
 
 /* The worker enlists before it looks, so that nothing queued after the look goes unannounced. */
@@ -142,22 +93,21 @@ static void help_or_sleep(struct join *join) {
   struct pool *pool = join->worker->pool;
   struct sleeper for_work;
   struct sleeper for_result;
-  struct task *forker = awaited_forker(join);
   pool_lock(pool);
-  struct task *stolen = forker ? worker_steal_from_task(join->worker, forker) : NULL;
-  if (!stolen) sleeper_enlist(&for_work, forker ? &pool->joiners : &pool->helpers);
+  sleeper_enlist(&for_work, &pool->helpers);
   pool_unlock(pool);
-  if (stolen) {
-    run(join, stolen);
-    return;
-  }
   graph_lock();
   bool enlisted = future_enlist(join->future, &for_result);
-  if (enlisted) find_needed(join);
+  bool is_watched = show_wait(join->worker, join->future);
+  if (enlisted) needs_find(&join->needs, join->future);
   graph_unlock();
-  bool sleeps = !is_over(join) && !run_needed(join) && !is_over(join);
-  forget_needed(join);
-  if (sleeps && wait_spin_then_sleep(join->wait) != WAIT_READY) join->result = JOIN_INTERRUPTED;
+  if (is_watched && !join->has_announced) needs_announce(&join->needs);
+  bool ran = !is_over(join) && run_needed(join);
+  join->has_announced = !ran; /* what ran has shown its own waits in place of this one */
+  needs_forget(&join->needs);
+  if (!ran && !is_over(join) && wait_spin_then_sleep(join->wait) != WAIT_READY) {
+    join->result = JOIN_INTERRUPTED;
+  }
   graph_lock();
   if (enlisted) list_remove(&for_result.link);
   graph_unlock();
@@ -169,15 +119,15 @@ static void help_or_sleep(struct join *join) {
 enum join_result worker_join(struct worker *worker, struct future *future, const struct wait *wait,
                              void *where) {
   struct join join = {worker, future, wait, where, .result = JOIN_SETTLED};
-  struct task *task = own_task(worker, future);
+  struct task *task = task_of(future);
   if (task) try_to_run(&join, task);
   if (is_over(&join)) return join.result;
   struct pool *pool = future->pool;
   if (pool) pool_hurry(pool);
-  show_wait(&join, future);
   while (!is_over(&join)) help_or_sleep(&join);
-  show_wait(&join, NULL);
-  buffer_free(&join.needed);
+  graph_lock();
+  show_wait(worker, NULL);
+  graph_unlock();
   return join.result;
 }
 
@@ -185,10 +135,9 @@ enum join_result worker_help(struct worker *worker, struct future *future, const
                              void *where) {
   struct join join = {worker, future, wait, where, .result = JOIN_SETTLED};
   graph_lock();
-  find_needed(&join);
+  needs_find(&join.needs, future);
   graph_unlock();
   run_needed(&join);
-  forget_needed(&join);
-  buffer_free(&join.needed);
+  needs_forget(&join.needs);
   return join.result;
 }

@@ -72,12 +72,13 @@ static void add_heading(struct buffer *line, enum log_level level) {
 }
 
 static void add_details(struct buffer *line, const char *details) {
-  while (*details) {
+  for (bool starts_line = true; *details;) {
     details += strspn(details, "\t");
-    size_t size = strcspn(details, "\n");
-    buffer_add_text(line, "\n\t");
+    size_t size = strcspn(details, "\t\n");
+    buffer_add_text(line, starts_line ? "\n\t" : " ");
     buffer_add_printable(line, details, size);
-    details += size + (details[size] == '\n');
+    starts_line = details[size] == '\n';
+    details += size + starts_line;
   }
 }
 

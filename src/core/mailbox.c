@@ -10,6 +10,7 @@ struct mailbox {
   size_t due_count;
   struct link sleepers;
   int descriptor;
+  bool owns_futures;
   bool closed;
 };
 
@@ -27,7 +28,7 @@ static void destroy_mailbox(void *object) {
   pthread_mutex_destroy(&mailbox->lock);
 }
 
-struct mailbox *mailbox_new(void) {
+struct mailbox *mailbox_new(bool owns_futures) {
   static const struct object_type type = {.destroy = destroy_mailbox};
   struct mailbox *mailbox = object_new(&type, sizeof *mailbox);
   if (!mailbox) return NULL;
@@ -36,13 +37,29 @@ struct mailbox *mailbox_new(void) {
   list_init(&mailbox->due);
   list_init(&mailbox->sleepers);
   mailbox->descriptor = -1;
+  mailbox->owns_futures = owns_futures;
   return mailbox;
+}
+
+static void cancel_waiting(const struct mailbox *mailbox, bool interrupts) {
+  LIST_EACH (link, &mailbox->waiting) {
+    const struct watch *watch = CONTAINER(link, struct watch, link);
+    graph_lock();
+    struct future *source = watch->future.edge_count > 0 ? object_retain(watch->edge.source) : NULL;
+    graph_unlock();
+    if (source) future_cancel(source, interrupts);
+    object_release(source);
+  }
 }
 
 void mailbox_close(struct mailbox *mailbox) {
   lock_briefly(&mailbox->lock);
   mailbox->closed = true;
   pthread_mutex_unlock(&mailbox->lock);
+  if (mailbox->owns_futures) {
+    cancel_waiting(mailbox, false); /* first, so that no worker moves on to one of them */
+    cancel_waiting(mailbox, true);
+  }
   list_splice(&mailbox->waiting, &mailbox->due);
   for (struct link *link; (link = list_pop(&mailbox->waiting));) {
     struct watch *watch = CONTAINER(link, struct watch, link);
@@ -82,6 +99,7 @@ bool mailbox_watch(struct mailbox *mailbox, struct future *future, int64_t ticke
   watch->mailbox = object_retain(mailbox);
   watch->ticket = ticket;
   watch->edge.source = future;
+  if (mailbox->owns_futures) atomic_store(&future->observed, true);
   lock_briefly(&mailbox->lock);
   list_append(&mailbox->waiting, &watch->link);
   pthread_mutex_unlock(&mailbox->lock);

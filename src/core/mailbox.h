@@ -6,7 +6,9 @@
 
 struct mailbox;
 
-struct mailbox *mailbox_new(void);
+/* With `owns_futures`, closing the mailbox interrupts those that have not settled, and their
+ * failures are its owner's to report. */
+struct mailbox *mailbox_new(bool owns_futures);
 
 /* Ends every watch and releases the mailbox. */
 void mailbox_close(struct mailbox *mailbox);

@@ -10,10 +10,14 @@ bool message_is_heavy(const struct message *message) {
   return message->has_handles || message->size >= LARGE_MESSAGE;
 }
 
+static char *object_slot(const struct message *message, size_t index) {
+  return (char *)message_bytes(message) + message->size -
+         (message->object_count - index) * sizeof(void *);
+}
+
 struct object *message_object(const struct message *message, size_t index) {
   void *object;
-  size_t offset = message->size - (message->object_count - index) * sizeof object;
-  memcpy(&object, message_bytes(message) + offset, sizeof object);
+  memcpy(&object, object_slot(message, index), sizeof object);
   return object;
 }
 
@@ -48,6 +52,14 @@ bool message_copy(struct message *copy, const struct message *message) {
   struct buffer view = {.bytes = (char *)message_bytes(message), .size = message->size};
   *copy = (struct message){.value_count = message->value_count, .note_count = message->note_count};
   return message_seal(copy, &view, message->object_count);
+}
+
+void message_forget(struct message *message, const void *object) {
+  for (size_t i = 0; i < message->object_count; i++) {
+    if (message_object(message, i) != object) continue;
+    object_drop(message_object(message, i));
+    memset(object_slot(message, i), 0, sizeof object);
+  }
 }
 
 void message_clear(struct message *message) {

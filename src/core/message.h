@@ -32,6 +32,9 @@ struct parcel {
 /* Takes the buffer's bytes, which end with `object_count` pointers, and holds those objects. */
 bool message_seal(struct message *message, struct buffer *buffer, size_t object_count);
 bool message_copy(struct message *copy, const struct message *message);
+
+/* Lets go of every mention of the object, which then reads as NULL. */
+void message_forget(struct message *message, const void *object);
 void message_clear(struct message *message);
 struct object *message_object(const struct message *message, size_t index);
 

@@ -30,8 +30,8 @@ void *object_retain(void *object) { return add_counts(object, 1); }
 
 void *object_hold(void *object) { return add_counts(object, ONE_HOLD + 1); }
 
-bool object_is_held(const void *object) {
-  return atomic_load(&((const struct object *)object)->counts) >= ONE_HOLD;
+unsigned object_hold_count(const void *object) {
+  return (unsigned)(atomic_load(&((const struct object *)object)->counts) / ONE_HOLD);
 }
 
 bool object_try_retain(void *object) {

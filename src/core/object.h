@@ -45,8 +45,8 @@ void object_release(void *object);
 void *object_hold(void *object);
 void object_drop(void *object);
 
-/* Whether any program can still use it. */
-bool object_is_held(const void *object);
+/* 0 once no program can use it. */
+unsigned object_hold_count(const void *object);
 
 /* For lists that do not own their objects: fails once destruction has begun. */
 bool object_try_retain(void *object);

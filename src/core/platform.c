@@ -121,10 +121,11 @@ void platform_name_thread(const char *name) {
   char shortened[THREAD_NAME_LIMIT + 1] = {0};
   size_t length;
   size_t number = find_number(name, &length);
-  memcpy(shortened, name, strnlen(name, THREAD_NAME_LIMIT));
-  if (number + length > THREAD_NAME_LIMIT) {
-    memcpy(shortened + THREAD_NAME_LIMIT - length, name + number, length);
-  }
+  size_t moved = number + length > THREAD_NAME_LIMIT ? length : 0;
+  size_t kept = strnlen(name, THREAD_NAME_LIMIT - moved);
+  while (kept > 0 && (name[kept] & 0xC0) == 0x80) kept--; /* not within a UTF-8 character */
+  memcpy(shortened, name, kept);
+  memcpy(shortened + kept, name + number, moved);
   pthread_setname_np(pthread_self(), shortened);
 }
 

@@ -14,7 +14,7 @@ static void abandon(void *pool) { pool_shutdown(pool); }
 static void destroy(void *object) {
   struct pool *pool = object;
   host_forget_pool(pool);
-  pool->driver->close_hooks(pool);
+  pool->driver->close_hooks(pool, true);
   object_release(pool->traits.setup);
   object_release(pool->config.handler);
   object_release(pool->host);
@@ -24,10 +24,17 @@ static void destroy(void *object) {
 }
 
 static void init_lists(struct pool *pool) {
-  struct link *lists[] = {&pool->registry,     &pool->inbox.tasks, &pool->workers,
-                          &pool->sleepers,     &pool->deferred,    &pool->room_waiters,
-                          &pool->idle_waiters, &pool->end_waiters, &pool->turn_waiters,
-                          &pool->helpers,      &pool->joiners,     NULL};
+  struct link *lists[] = {&pool->registry,
+                          &pool->inbox.tasks,
+                          &pool->workers,
+                          &pool->sleepers,
+                          &pool->deferred,
+                          &pool->room_waiters,
+                          &pool->idle_waiters,
+                          &pool->end_waiters,
+                          &pool->turn_waiters,
+                          &pool->helpers,
+                          NULL};
   for (struct link **list = lists; *list; list++) list_init(*list);
 }
 
@@ -100,14 +107,15 @@ static void wake_workers(struct pool *pool) {
 }
 
 static void wake_waiters(struct pool *pool) {
-  if (pool_state(pool) != POOL_RUNNING) sleepers_wake_all(&pool->room_waiters);
-  if (pool->threads < pool->config.max || pool_room(pool) > 0) {
+  bool can_grow =
+      pool->threads < pool->config.max && (pool->start_error == 0 || pool->threads == 0);
+  if (can_grow || pool_room(pool) > 0) {
     sleepers_wake_one(&pool->room_waiters);
   }
   if (pool_is_idle(pool)) sleepers_wake_all(&pool->idle_waiters);
-  if (pool->has_news_for_helpers && pool->queue.length > (size_t)pool->idle) {
+  if (pool->has_news_for_helpers && pool->queue.length > (size_t)pool->searching) {
     sleepers_wake_all(&pool->helpers);
-    sleepers_wake_all(&pool->joiners);
+
     pool->has_news_for_helpers = false;
   }
   if (pool->queue.length == 0) pool->has_news_for_helpers = false;
@@ -142,7 +150,7 @@ void pool_balance(struct pool *pool, struct pool_aftermath *aftermath) {
   wake_workers(pool);
   wake_waiters(pool);
   pool->inbox.credit = inbox_credit(pool);
-  bool wants_forks = pool->idle > 0 || worker_is_wanted(pool) || !list_is_empty(&pool->joiners);
+  bool wants_forks = pool->idle > 0 || worker_is_wanted(pool);
   if (pool->has_forked && wants_forks != pool->wants_forks) pool->wants_forks = wants_forks;
   aftermath->tidies = is_spent(pool);
   if (aftermath->tidies) pool->state = POOL_TIDYING;
@@ -160,6 +168,7 @@ static void tidy(struct pool *pool) {
     log_format(LOG_WARN, "pool %s %s %llu more since the last such line", pool->name,
                limit_subjects[limit], unlogged);
   }
+  pool->driver->close_hooks(pool, false);
   report_end(pool);
 }
 

@@ -21,6 +21,7 @@
 
 #define POOL_NAME_SIZE 224
 #define POOL_MAX_THREADS 32768
+#define POOL_ANY_THREADS (POOL_MAX_THREADS + 1) /* for math.huge */
 #define POOL_ALERT_KINDS 4
 #define POOL_UNBOUNDED (SIZE_MAX / 2)
 
@@ -56,8 +57,9 @@ struct pool_driver {
   void (*on_alert)(struct pool *pool, const struct message *alert);
   void (*on_terminated)(struct pool *pool);
 
-  /* Frees what the hooks hold; none is running, and none will. May be called twice. */
-  void (*close_hooks)(struct pool *pool);
+  /* Frees what the workers' hooks hold, and with `all` the service's. None of them will run again.
+   */
+  void (*close_hooks)(struct pool *pool, bool all);
 };
 
 /* What `configure` can change. */
@@ -131,6 +133,7 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
   struct worker *lookout;
   bool brisk; /* recent tasks were shorter than waking a worker */
   bool has_news_for_helpers;
+  int start_error; /* why the last thread could not be started, or 0 */
   uint64_t last_index;
   struct link deferred; /* stages that wait for their source, and timers */
   size_t scheduled;
@@ -139,7 +142,6 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
   struct link end_waiters;
   struct link turn_waiters; /* new workers, for the thread factory */
   struct link helpers;      /* workers in a nested wait */
-  struct link joiners;      /* those of them that could run another's forks */
   struct log_limit limits[LIMIT_COUNT];
   struct tally tally; /* all but the live workers' share */
 
@@ -229,9 +231,6 @@ enum admission pool_broadcast(struct pool *pool, const struct worker *submitter,
 /* Accepts a task now, to be queued by pool_release_deferred whatever the capacity. */
 enum admission pool_defer(struct pool *pool, struct task *task, const struct worker *submitter);
 void pool_release_deferred(struct task *task, struct future *input);
-
-/* Something that a nested wait may need is in the queue. Accepts NULL. */
-void pool_alert_helpers(struct pool *pool);
 
 /* Counts a rejection, and returns the configuration that applies to it, as pool_config does. */
 struct pool_config pool_count_rejection(struct pool *pool);

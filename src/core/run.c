@@ -62,15 +62,15 @@ static bool switch_deadlines(struct task *task) {
     abort_expired(task, REACH_STARTED);
     return false;
   }
+  timer_disarm(&task->timer);
   arm_deadline(task, task->started_at, task->options->time_limit, enforce_time_limit);
   return true;
 }
 
-/* Someone else has settled the task. Passing through the graph lock waits until they have finished
- * signalling this thread, and the system call takes that signal before any other task can. */
+/* Someone else has claimed the task. They signal this thread before they publish, and the system
+ * call takes that signal before any other task can. */
 static void step_aside(struct task *task, struct outcome *outcome) {
-  graph_lock();
-  graph_unlock();
+  future_await_claimant(&task->future);
   sched_yield();
   if (outcome->failure && task_is_series(task) && outcome->failure->facts.kind == FAILURE_ERROR) {
     report_failure(task->future.pool, outcome->failure);
@@ -92,8 +92,8 @@ task_tracer *_Atomic current_tracer;
 
 /* The task may have been stopped, and its stopper may be about to say how. */
 static enum future_status traced_status(const struct task *task, enum future_status own) {
-  while (future_status(&task->future) == FUTURE_CLAIMED) sched_yield();
-  return future_is_settled(&task->future) ? future_status(&task->future) : own;
+  enum future_status status = future_await_claimant(&task->future);
+  return status > FUTURE_CLAIMED ? status : own;
 }
 
 static void conclude(struct ending *ending, struct outcome *outcome) {

@@ -13,6 +13,7 @@ static struct abort_order cancellation(unsigned reach, const char *message) {
 static bool advance_state(struct pool *pool, enum pool_state state) {
   enum pool_state was = pool_state(pool);
   if (was < state) pool->state = state;
+  sleepers_wake_all(&pool->room_waiters);
   return was == POOL_RUNNING && pool->traits.is_kept;
 }
 

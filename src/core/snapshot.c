@@ -15,7 +15,8 @@ static struct pool_load read_load(const struct pool *pool) {
                             .active = pool->threads - pool->idle + (int)spoken_for,
                             .largest = pool->largest,
                             .queued = pool->queue.length - spoken_for,
-                            .scheduled = pool->scheduled};
+                            .scheduled = pool->scheduled,
+                            .start_error = pool->start_error};
 }
 
 struct pool_load pool_load(struct pool *pool) {

@@ -23,6 +23,7 @@ struct pool_load {
   int largest;
   size_t queued;
   size_t scheduled;
+  int start_error;
 };
 
 struct pool_snapshot {

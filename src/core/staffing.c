@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "core/host.h"
+#include "core/launcher.h"
 #include "core/worker.h"
 
 struct failure *worker_refusal(const char *action, int error) {
@@ -59,14 +60,14 @@ static void free_worker(struct worker *worker) {
 
 int worker_spawn(struct pool *pool, struct task *first) {
   struct worker *worker = memory_zeroed(sizeof *worker);
-  if (!worker) return ENOMEM;
+  if (!worker) return pool->start_error = ENOMEM;
   worker->pool = pool;
   pthread_mutex_init(&worker->lock, NULL);
   list_init(&worker->link);
   list_init(&worker->sleep_link);
   list_init(&worker->mail);
   list_init(&worker->deque);
-  int error = launch_as_new(worker);
+  int error = pool->start_error = launch_as_new(worker);
   if (error != 0) {
     free_worker(worker);
     return error;
@@ -148,7 +149,9 @@ static void leave(struct worker *worker, struct failure *cause) {
 }
 
 static struct failure *apply_plan(const struct thread_plan *plan) {
-  int error = plan->has_nice ? platform_set_nice(plan->nice) : 0;
+  int error = plan->has_nice || plan->has_cpus ? launcher_enter() : 0;
+  if (error != 0) return worker_refusal("start a thread", error);
+  error = plan->has_nice ? platform_set_nice(plan->nice) : 0;
   if (error != 0) return worker_refusal("set the thread's nice value", error);
   error = plan->has_cpus ? platform_set_cpus(&plan->cpus) : 0;
   return error != 0 ? worker_refusal("bind the thread to its cpus", error) : NULL;

@@ -1,5 +1,7 @@
 #include "core/stage.h"
 
+#include "core/needs.h"
+
 enum admission stage_attach(struct task *task, struct future *source,
                             const struct worker *submitter) {
   task->queued_at = platform_now();
@@ -10,15 +12,26 @@ enum admission stage_attach(struct task *task, struct future *source,
   return ADMITTED;
 }
 
+/* Tells waiting workers what the stage now needs. Returns whether that includes the stage. */
+static bool announce_needs(struct task *task, struct future *followed) {
+  struct needs needs = {0};
+  graph_lock();
+  needs_find(&needs, followed);
+  bool is_circular = task->future.last_visit == needs.stamp;
+  graph_unlock();
+  needs_announce(&needs);
+  needs_forget(&needs);
+  return is_circular;
+}
+
 void stage_follow(struct task *task, struct future *followed) {
-  if (followed == &task->future) {
-    task_abort(task, (struct abort_order){.reach = REACH_ANY,
-                                          .status = FUTURE_FAILED,
-                                          .message = "a stage returned its own future"});
-  } else {
-    task->edge.source = followed;
-    future_attach(&task->future, &task->edge, 1);
-    if (!future_is_settled(followed)) pool_alert_helpers(followed->pool);
+  task->edge.source = followed;
+  future_attach(&task->future, &task->edge, 1);
+  if (!future_is_settled(followed) && announce_needs(task, followed)) {
+    task_abort(task, (struct abort_order){
+                         .reach = REACH_ANY,
+                         .status = FUTURE_FAILED,
+                         .message = "a stage returned its own future, or one that waits for it"});
   }
   object_release(followed);
 }

@@ -1,8 +1,5 @@
 #include "core/task.h"
 
-#include <sched.h>
-#include <stdio.h>
-
 #include "core/memory.h"
 #include "core/pool.h"
 #include "core/schedule.h"
@@ -29,7 +26,6 @@ static void destroy(void *object) {
   object_release(task->label);
   object_release(task->options);
   object_release(task->search_path);
-  object_release(task->context);
   object_release(task->input);
   for (struct hop *hop; (hop = task->hops); memory_free(hop)) {
     task->hops = hop->previous;
@@ -38,8 +34,11 @@ static void destroy(void *object) {
   future_destroy(task);
 }
 
+static bool cancel(struct future *future, bool interrupts);
+
 static const struct future_type task_type = {.object = {.kind = OBJECT_FUTURE, .destroy = destroy},
                                              .source_settled = stage_source_settled,
+                                             .cancel = cancel,
                                              .needs_every_source = true};
 
 struct task *task_new(struct pool *pool) {
@@ -95,7 +94,7 @@ void task_copy_settings(struct task *heir, const struct task *task) {
   heir->label = object_retain(task->label);
   heir->options = object_retain(task->options);
   heir->search_path = object_retain(task->search_path);
-  heir->context = object_retain(task->context);
+  heir->future.context = object_retain(task->future.context);
   heir->sender = task->sender;
   heir->stage = task->stage;
   heir->input = object_retain(task->input);
@@ -113,41 +112,30 @@ struct failure *task_failure(const struct task *task, struct failure_facts facts
   return failure;
 }
 
-/* The runner cannot leave the task while the graph lock is held: see step_aside. */
+/* The runner cannot leave the task until the claim is published: see step_aside. */
 static void stop_runner(struct task *task) {
   atomic_store(&task->stop, true);
   waiter_wake(task->waiter);
   if (task->worker) task->worker->pool->driver->interrupt(task->worker, &task->stop);
 }
 
-static enum future_status claim_once(struct task *task, const struct abort_order *order,
-                                     char *thread, bool *claimed) {
-  enum future_status was;
-  graph_lock();
-  *claimed = future_advance(&task->future, order->reach, FUTURE_CLAIMED, &was);
-  if (*claimed && was == FUTURE_RUNNING) {
-    if (task->worker) snprintf(thread, THREAD_NAME_SIZE, "%s", task->worker->name);
-    if (!order->lets_run_end) stop_runner(task);
-  }
-  graph_unlock();
-  return was;
-}
-
 static struct failure *explain(const struct task *task, const struct abort_order *order,
                                const char *thread) {
   if (order->cause) return task_failure(task, order->cause->facts, &order->cause->encoded);
   struct failure_facts facts = {.kind = order->kind, .fields = {order->message}};
-  if (*thread) facts.fields[FIELD_THREAD] = thread;
+  facts.fields[FIELD_THREAD] = thread;
   return task_failure(task, facts, NULL);
 }
 
 bool task_abort(struct task *task, struct abort_order order) {
-  char thread[THREAD_NAME_SIZE] = "";
-  bool claimed;
   enum future_status was;
-  /* Another claim lasts an instant, and may end in FOLLOWING, which can still be stopped. */
-  while ((was = claim_once(task, &order, thread, &claimed)) == FUTURE_CLAIMED) sched_yield();
-  if (!claimed) return false;
+  /* Another's claim may end in FOLLOWING, which can still be stopped. */
+  while (!future_advance(&task->future, order.reach, FUTURE_CLAIMED, &was)) {
+    if (was != FUTURE_CLAIMED) return false;
+    future_await_claimant(&task->future);
+  }
+  const char *thread = was == FUTURE_RUNNING && task->worker ? task->worker->name : NULL;
+  if (was == FUTURE_RUNNING && !order.lets_run_end) stop_runner(task);
   future_set_failure(&task->future, order.status, explain(task, &order, thread));
   task_tracer *trace = current_tracer;
   if (trace && was == FUTURE_PENDING) trace(task, order.status, 0);
@@ -159,14 +147,12 @@ bool task_abort(struct task *task, struct abort_order order) {
   return true;
 }
 
-bool future_cancel(struct future *future, bool interrupts) {
-  const char *message = interrupts ? "interrupted" : "cancelled";
+static bool cancel(struct future *future, bool interrupts) {
   struct task *task = task_of(future);
-  if (!task) return future_abort(future, FUTURE_CANCELLED, FAILURE_CANCELLED, message);
   bool reaches_runs = interrupts || task_is_series(task);
   return task_abort(task, (struct abort_order){.reach = reaches_runs ? REACH_ANY : REACH_UNSTARTED,
                                                .status = FUTURE_CANCELLED,
                                                .kind = FAILURE_CANCELLED,
-                                               .message = message,
+                                               .message = cancellation_message(interrupts),
                                                .lets_run_end = !interrupts});
 }

@@ -36,10 +36,9 @@ struct task {
   /* Set before the task is offered. */
   struct message payload;
   struct label *label;
-  struct task_options *options; /* optional, like the next two */
-  void *search_path;            /* objects that only the driver reads */
-  void *context;
-  uint64_t sender; /* tells the driver who encoded the payload */
+  struct task_options *options; /* optional */
+  void *search_path;            /* an object that only the driver reads */
+  uint64_t sender;              /* tells the driver who encoded the payload */
   int64_t queued_at;
   uint8_t stage;
   uint8_t schedule;
@@ -151,6 +150,3 @@ struct abort_order {
 
 /* Settles the task from outside, and stops it if it is running. Call it with no lock held. */
 bool task_abort(struct task *task, struct abort_order order);
-
-/* The `cancel` and `interrupt` of any future. */
-bool future_cancel(struct future *future, bool interrupts);

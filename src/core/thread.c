@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <signal.h>
 
+#include "core/launcher.h"
 #include "core/memory.h"
 #include "core/object.h"
 #include "core/platform.h"
@@ -12,6 +13,7 @@ struct launch {
   void *argument;
   atomic_int *census;
   void *owner;
+  size_t stack_size;
 };
 
 static _Thread_local const char *current_name;
@@ -38,19 +40,22 @@ static void *thread_main(void *argument) {
   struct launch launch = *(struct launch *)argument;
   memory_free(argument);
   launch.run(launch.argument);
+  launcher_leave();
   replace_last_ended(&launch);
   object_release(launch.owner);
   return NULL;
 }
 
-/* Signals that a thread brings on itself stay open, as they would be in the host. */
+/* Faults stay open. SIGPIPE does not: stopping a task kills the child that it writes to. */
 static void fill_blocked_signals(sigset_t *blocked) {
-  static const int own[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGPIPE, SIGPROF};
+  static const int own[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGPROF};
   sigfillset(blocked);
   for (size_t i = 0; i < sizeof own / sizeof *own; i++) sigdelset(blocked, own[i]);
 }
 
-static int create(struct launch *launch, size_t stack_size) {
+static int create(void *argument) {
+  struct launch *launch = argument;
+  size_t stack_size = launch->stack_size;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   int error = stack_size > 0 ? pthread_attr_setstacksize(&attributes, stack_size) : 0;
@@ -69,9 +74,9 @@ int thread_start(void (*run)(void *argument), void *argument, size_t stack_size,
                  void *owner) {
   struct launch *launch = memory_allocate(sizeof *launch);
   if (!launch) return ENOMEM;
-  *launch = (struct launch){run, argument, census, object_retain(owner)};
+  *launch = (struct launch){run, argument, census, object_retain(owner), stack_size};
   atomic_fetch_add(census, 1);
-  int error = create(launch, stack_size);
+  int error = launcher_call(create, launch);
   if (error != 0) {
     atomic_fetch_sub(census, 1);
     object_release(owner); /* never the last reference: the caller has one */
@@ -90,4 +95,5 @@ const char *thread_name(void) { return current_name ? current_name : "main"; }
 void thread_reset_after_fork(void) {
   pthread_mutex_init(&last_lock, NULL);
   has_last_ended = false;
+  launcher_reset_after_fork();
 }

@@ -20,6 +20,7 @@ struct turn {
   enum step step;
   int64_t now;
   int64_t wake_time;
+  uint64_t last_order;  /* of the newest task, when the worker last looked at the inbox */
   struct ending ending; /* of the task just run, if any */
   struct task *dead;    /* a task that was cancelled as it was taken */
 };
@@ -130,7 +131,10 @@ static enum step plan_rest(struct worker *worker, struct turn *turn) {
 
 static void plan_turn(struct worker *worker, struct turn *turn) {
   struct task *task = take(worker);
-  if (task) worker_set_idle(worker, false);
+  if (task && worker->idle) {
+    worker_set_idle(worker, false);
+    if (worker->pool->has_forked) worker_recruit_for_forks(worker->pool);
+  }
   bool started = task && task_start(task, worker, turn->now);
   worker->task = started ? task : NULL;
   turn->dead = started ? NULL : task;
@@ -165,7 +169,9 @@ static void begin_turn(struct worker *worker, struct turn *turn) {
   }
   struct pool_aftermath aftermath;
   pool_take_inbox(pool);
-  pool->brisk = brisk;
+  bool saw_nothing_new = pool->lookout == worker && turn->last_order == pool->inbox.last_order;
+  turn->last_order = pool->inbox.last_order;
+  pool->brisk = brisk && !saw_nothing_new;
   end_rest(worker);
   set_searching(worker, false);
   plan_turn(worker, turn);
@@ -175,6 +181,8 @@ static void begin_turn(struct worker *worker, struct turn *turn) {
 }
 
 static void finish_previous(struct worker *worker, struct turn *turn) {
+  if (turn->dead)
+    future_await_claimant(&turn->dead->future); /* it is counted before this worker rests */
   object_release(turn->dead);
   if (!turn->ending.task) return;
   task_finish(&turn->ending);

@@ -83,8 +83,8 @@ struct task *worker_take_fork(struct worker *worker, bool newest);
 struct task *worker_steal(struct worker *thief);
 bool worker_remove_fork(struct task *task);
 
-/* Under the pool's lock: a fork of the running task `parent`, or of a task nested in it. */
-struct task *worker_steal_from_task(struct worker *thief, struct task *parent);
+/* Under the pool's lock: finds another worker for the forks that are left, if there are any. */
+void worker_recruit_for_forks(struct pool *pool);
 
 void worker_enter_nested(struct worker *worker, struct nested_run *run);
 void worker_leave_nested(struct worker *worker, struct nested_run *run);

@@ -1,6 +1,8 @@
 /* A worker's state from start to stop. */
 #include "runtime/driver.h"
 
+#include <errno.h>
+
 #include "runtime/allocator.h"
 #include "runtime/interrupt.h"
 #include "runtime/process.h"
@@ -11,20 +13,30 @@
 static const char hooks_key;
 static const char worker_key;
 
-static void clear_setup(void *object) {
-  struct setup *setup = object;
-  engine_close(setup->service_engine);
+static void clear_worker_hooks(struct setup *setup) {
   engine_close(setup->factory_engine);
-  setup->service_engine = NULL;
   setup->factory_engine = NULL;
   message_clear(&setup->worker_hooks);
-  message_clear(&setup->service_hooks);
   message_clear(&setup->factory);
+}
+
+static void clear_setup(void *object) {
+  struct setup *setup = object;
+  clear_worker_hooks(setup);
+  engine_close(setup->service_engine);
+  setup->service_engine = NULL;
+  message_clear(&setup->service_hooks);
   object_release(setup->search_path);
   setup->search_path = NULL;
 }
 
-static void close_hooks(struct pool *pool) { clear_setup(pool->traits.setup); }
+static void close_hooks(struct pool *pool, bool all) {
+  if (all) {
+    clear_setup(pool->traits.setup);
+  } else {
+    clear_worker_hooks(pool->traits.setup);
+  }
+}
 
 struct setup *setup_new(lua_CFunction open_core) {
   static const struct object_type type = {.destroy = clear_setup};
@@ -110,7 +122,9 @@ static int run_init(lua_State *L) {
     transfer_decode(L, codec_of(L), &workplace->init->message, DECODE_HOOKS);
     call_with_worker(L);
   }
-  if (setup->has_init || workplace->init) remember_globals(L);
+  if (!setup->has_init && !workplace->init) return 0;
+  remember_globals(L);
+  search_path_keep_changes(L, codec_of(L));
   return 0;
 }
 
@@ -118,7 +132,7 @@ static struct failure *start_worker(struct worker *worker) {
   const struct setup *setup = worker->pool->traits.setup;
   struct workplace *workplace = worker->driver_state;
   struct engine *engine = engine_new(worker->pool, worker, setup->open_core);
-  if (!engine) return failure_out_of_memory();
+  if (!engine) return worker_refusal("make a Lua state", ENOMEM);
   workplace->engine = engine;
   allocator_set_limit(engine, setup->memory_limit);
   interrupt_listen(engine);
@@ -127,7 +141,7 @@ static struct failure *start_worker(struct worker *worker) {
   struct failure *failure =
       engine_call(engine->state, run_init, worker, "the worker's init failed");
   activation_seal(engine->interpreter);
-  activation_end(engine->interpreter, &activation);
+  activation_end(engine->state, engine->interpreter, &activation);
   workplace->has_started = !failure;
   return driver_attribute(failure, worker->pool, worker);
 }

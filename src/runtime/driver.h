@@ -5,7 +5,8 @@
 #include "runtime/engine.h"
 
 #define NAME_PART_SIZE 112
-#define SMALLEST_STACK ((size_t)512 << 10) /* what Lua's 200 nested C calls can need */
+#define SMALLEST_STACK \
+  ((size_t)2 << 20) /* ample for Lua's 200 nested C calls; only used pages count */
 
 enum worker_hook { HOOK_INIT = 1, HOOK_ON_EXIT, HOOK_BEFORE, HOOK_AFTER };
 enum service_hook { HOOK_ON_ERROR = 1, HOOK_ON_TERMINATED, HOOK_ON_ALERT };

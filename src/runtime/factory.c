@@ -121,7 +121,7 @@ static struct failure *ask_factory(struct worker *worker, struct thread_plan *pl
   failure = engine_call(engine->state, call_factory, &(struct request){worker, plan},
                         "the thread_factory failed");
   activation_seal(engine->interpreter);
-  activation_end(engine->interpreter, &activation);
+  activation_end(engine->state, engine->interpreter, &activation);
   return failure;
 }
 

@@ -5,12 +5,14 @@
 #include "runtime/library.h"
 #include "runtime/process.h"
 #include "transfer/error.h"
+#include "transfer/handle.h"
 
 /* Finalizers run newest first, so every handle has gone by the time that this one runs. */
 static int close_interpreter(lua_State *L) {
   struct interpreter *interpreter = lua_touserdata(L, 1);
   bool owns_host = !interpreter->engine && interpreter->generation == process_generation();
   if (interpreter->codec.closed) return 0;
+  handle_finalize_rest(L, &interpreter->codec);
   codec_close(&interpreter->codec);
   if (owns_host && interpreter->host) host_close(interpreter->host);
   return 0;
@@ -51,7 +53,7 @@ struct host *interpreter_host(lua_State *L, struct interpreter *interpreter) {
 }
 
 static void show_task(struct interpreter *interpreter, const struct task *task) {
-  const struct context *context = task ? task->context : NULL;
+  const struct context *context = task ? task->future.context : NULL;
   interpreter->codec.task = task;
   log_set_context(context ? context->text : NULL);
 }
@@ -60,15 +62,18 @@ void activation_begin(struct interpreter *interpreter, struct activation *activa
                       struct task *task, atomic_bool *stop) {
   struct codec *codec = &interpreter->codec;
   *activation = (struct activation){
-      interpreter->activation, task, stop, codec->stops, codec->running_function,
-      codec->running_code};
+      interpreter->activation, task,         stop, codec->stops, codec->running_function,
+      codec->running_code,     codec->scope, 0};
+  codec->scope = LUA_NOREF;
   interpreter->activation = activation;
   show_task(interpreter, task);
   if (interpreter->engine) interrupt_rearm(interpreter->engine);
 }
 
-void activation_end(struct interpreter *interpreter, struct activation *activation) {
+void activation_end(lua_State *L, struct interpreter *interpreter, struct activation *activation) {
   struct codec *codec = &interpreter->codec;
+  if (codec->scope != LUA_NOREF) luaL_unref(L, LUA_REGISTRYINDEX, codec->scope);
+  codec->scope = activation->outer_scope;
   codec->stops = activation->outer_stops;
   codec->running_function = activation->outer_function;
   codec->running_code = activation->outer_code;

@@ -12,6 +12,8 @@ struct activation {
   unsigned outer_stops;
   const void *outer_function;
   struct code *outer_code;
+  int outer_scope;
+  int open_calls; /* since the stop was last raised */
 };
 
 /* A task's `context`. */
@@ -47,7 +49,7 @@ void activation_begin(struct interpreter *interpreter, struct activation *activa
 
 /* The stoppable part of the innermost activation is over. */
 void activation_seal(struct interpreter *interpreter);
-void activation_end(struct interpreter *interpreter, struct activation *activation);
+void activation_end(lua_State *L, struct interpreter *interpreter, struct activation *activation);
 
 /* Whether a stop has been raised in the innermost activation. */
 static inline bool activation_is_stopping(const struct interpreter *interpreter) {

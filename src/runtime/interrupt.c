@@ -1,6 +1,5 @@
 #include "runtime/interrupt.h"
 
-#include <sched.h>
 #include <signal.h>
 
 #include "runtime/allocator.h"
@@ -24,8 +23,7 @@ static bool is_stop_pending(const struct interpreter *interpreter) {
 
 static void enforce_memory_limit(lua_State *L, struct engine *engine) {
   const struct activation *activation = engine->interpreter->activation;
-  bool can_stop = activation && activation->stop && !activation_is_stopping(engine->interpreter);
-  if (!can_stop || !allocator_is_exceeded(engine, L)) return;
+  if (!activation || !activation->stop || !allocator_is_exceeded(engine, L)) return;
   if (activation->task) {
     allocator_fail_task(engine, activation->task);
   } else {
@@ -34,12 +32,29 @@ static void enforce_memory_limit(lua_State *L, struct engine *engine) {
   }
 }
 
+static void hook(lua_State *L, lua_Debug *event);
+
+static void watch_unwinding(lua_State *L) { lua_sethook(L, hook, LUA_MASKCALL | LUA_MASKRET, 0); }
+
+/* While a stop unwinds, only its handlers run, and each returns from no more calls than it made.
+ * Any other return means that a C function has caught the stop. */
+static void follow_unwinding(lua_State *L, struct interpreter *interpreter, int event) {
+  int *open_calls = &interpreter->activation->open_calls;
+  if (event == LUA_HOOKCOUNT) watch_unwinding(L);
+  if (event == LUA_HOOKCALL) ++*open_calls;
+  if (event == LUA_HOOKRET && --*open_calls < 0) interrupt_raise_again(L, interpreter);
+}
+
 static void hook(lua_State *L, lua_Debug *event) {
-  (void)event;
   struct engine *engine = engine_of(L);
+  struct interpreter *interpreter = engine->interpreter;
+  if (activation_is_stopping(interpreter) && interpreter->activation->stop) {
+    follow_unwinding(L, interpreter, event->event);
+    return;
+  }
   lua_sethook(L, NULL, 0, 0);
   if (engine->needs_memory_check) enforce_memory_limit(L, engine);
-  if (is_stop_pending(engine->interpreter)) interrupt_raise(L, engine->interpreter);
+  if (is_stop_pending(interpreter)) interrupt_raise(L, interpreter);
 }
 
 /* lua_sethook is made for use in a signal handler on the state's own thread. */
@@ -124,21 +139,43 @@ static _Noreturn void raise_ctrl_c(lua_State *L, struct interpreter *interpreter
   raise_usage(L, CTRL_C_MESSAGE);
 }
 
-/* A finalizer swallows errors, so there the stop stays pending until the finalizer has returned. */
-static void take_stop(lua_State *L, struct interpreter *interpreter) {
-  if (lua_gc(L, LUA_GCISRUNNING) < 0) return;
-  atomic_store(interpreter->activation->stop, false);
-  interpreter->codec.stops++;
-  protect_skip_message_handler(L);
+static void push_stop_error(lua_State *L, struct interpreter *interpreter,
+                            const struct task *task) {
+  if (task) {
+    future_await_claimant(&task->future);
+    error_push(L, &interpreter->codec, task->future.failure);
+  } else {
+    lua_pushliteral(L, "interrupted");
+    error_make(L, &interpreter->codec, FAILURE_CANCELLED);
+  }
 }
 
+void interrupt_log_cleanup_error(lua_State *L, const struct interpreter *interpreter) {
+  const struct task *task = interpreter->codec.task;
+  bool is_out_of_memory = interpreter->engine && interpreter->engine->refused_size != 0;
+  if (!task || is_out_of_memory || error_test(L, &interpreter->codec, -1)) return;
+  log_format(LOG_ERROR, "a __close handler failed as task %s was stopped: %s", task_name(task),
+             lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : luaL_typename(L, -1));
+}
+
+void interrupt_raise_again(lua_State *L, struct interpreter *interpreter) {
+  struct activation *activation = interpreter->activation;
+  activation->open_calls = 0;
+  if (interpreter->engine) watch_unwinding(interpreter->engine->running);
+  protect_skip_message_handler(L);
+  push_stop_error(L, interpreter, activation->task);
+  raise_top(L);
+}
+
+/* No hook runs in a finalizer, so there the stop stays pending until the finalizer has returned. */
 void interrupt_raise(lua_State *L, struct interpreter *interpreter) {
   if (has_seen_ctrl_c(interpreter)) raise_ctrl_c(L, interpreter);
   bool is_stopped = is_stop_pending(interpreter);
-  struct task *task = is_stopped ? interpreter->activation->task : NULL;
-  if (is_stopped) take_stop(L, interpreter);
-  if (!task) error_raise(L, &interpreter->codec, FAILURE_CANCELLED, "interrupted");
-  while (!future_is_settled(&task->future)) sched_yield(); /* its stopper is about to publish */
-  error_push(L, &interpreter->codec, task->future.failure);
+  if (is_stopped && lua_gc(L, LUA_GCISRUNNING) >= 0) {
+    atomic_store(interpreter->activation->stop, false);
+    interpreter->codec.stops++;
+    interrupt_raise_again(L, interpreter);
+  }
+  push_stop_error(L, interpreter, is_stopped ? interpreter->activation->task : NULL);
   raise_top(L);
 }

@@ -1,11 +1,15 @@
 #include "runtime/library.h"
 
+#include <errno.h>
 #include <lualib.h>
+#include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "runtime/interrupt.h"
 #include "runtime/process.h"
 #include "runtime/protect.h"
+#include "transfer/error.h"
 
 /* One write, which stdio does under the stream's lock. */
 static int print_line(lua_State *L) {
@@ -18,20 +22,27 @@ static int print_line(lua_State *L) {
     luaL_addvalue(&line);
   }
   luaL_addchar(&line, '\n');
-  fwrite(luaL_buffaddr(&line), 1, luaL_bufflen(&line), stdout);
-  fflush(stdout);
+  bool is_written = fwrite(luaL_buffaddr(&line), 1, luaL_bufflen(&line), stdout) > 0;
+  /* This thread blocks the signal that would end the program when its reader has gone. */
+  if ((fflush(stdout) != 0 || !is_written) && errno == EPIPE) kill(getpid(), SIGPIPE);
   return 0;
 }
 
-static int exit_task(lua_State *L) {
-  struct interpreter *interpreter = engine_of(L)->interpreter;
+int library_exit(lua_State *L) {
+  struct interpreter *interpreter = interpreter_of(L);
   const struct activation *activation = interpreter->activation;
   const char *code = lua_isnoneornil(L, 1) ? "" : luaL_tolstring(L, 1, NULL);
-  struct abort_order order = {.reach = REACH_STARTED, .status = FUTURE_FAILED};
-  order.message = lua_pushfstring(L, "os.exit(%s) was called off the main thread", code);
-  bool is_in_task = activation && activation->task && activation->stop;
-  if (is_in_task && task_abort(activation->task, order)) interrupt_raise(L, interpreter);
-  return luaL_error(L, "%s", order.message);
+  luaL_where(L, 1);
+  lua_pushfstring(L, "%sos.exit(%s) was called in a task or a hook", lua_tostring(L, -1), code);
+  if (!activation || !activation->task || !activation->stop) raise_top(L);
+  lua_pushvalue(L, -1);
+  error_wrap(L, &interpreter->codec, 0);
+  struct failure *cause = error_to_failure(L, &interpreter->codec, NULL);
+  task_abort(activation->task,
+             (struct abort_order){.reach = REACH_STARTED, .status = FUTURE_FAILED, .cause = cause});
+  object_release(cause);
+  if (atomic_load(activation->stop)) interrupt_raise(L, interpreter);
+  raise_top(L);
 }
 
 const struct standard_function library_replacements[] = {
@@ -43,7 +54,7 @@ const struct standard_function library_replacements[] = {
     {protect_wrap, LUA_COLIBNAME, "wrap"},
     {protect_close, LUA_COLIBNAME, "close"},
     {process_execute, LUA_OSLIBNAME, "execute"},
-    {exit_task, LUA_OSLIBNAME, "exit"},
+    {library_exit, LUA_OSLIBNAME, "exit"},
     {process_open, LUA_IOLIBNAME, "popen"},
     {0}};
 

@@ -6,3 +6,6 @@
 extern const struct standard_function library_replacements[];
 
 void library_install(lua_State *L);
+
+/* os.exit, which fails the running task. */
+int library_exit(lua_State *L);

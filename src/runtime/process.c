@@ -16,6 +16,7 @@ struct child {
   struct link link;
   pid_t id;
   const atomic_bool *owner;
+  FILE *stream; /* its pipe, while that is open */
 };
 
 struct pipe_file {
@@ -23,13 +24,20 @@ struct pipe_file {
   struct child child;
 };
 
+/* stdio locks a stream for the length of a read or a write. */
+static bool is_being_waited_for(const struct child *child) {
+  if (!child->stream || ftrylockfile(child->stream) != 0) return true;
+  funlockfile(child->stream);
+  return false;
+}
+
 static void let_go(struct engine *engine, const atomic_bool *owner, bool kills) {
   pthread_mutex_lock(&engine->children_lock);
   LIST_EACH (link, &engine->children) {
     struct child *child = CONTAINER(link, struct child, link);
-    if (child->owner != owner) continue;
-    if (kills) platform_kill_tree(child->id);
-    child->owner = NULL;
+    bool is_its = child->owner == owner || (kills && !child->owner && is_being_waited_for(child));
+    if (is_its && kills) platform_kill_tree(child->id);
+    if (is_its) child->owner = NULL;
   }
   pthread_mutex_unlock(&engine->children_lock);
 }
@@ -95,13 +103,16 @@ int process_execute(lua_State *L) {
     lua_pushboolean(L, access("/bin/sh", X_OK) == 0);
     return 1;
   }
-  struct child child;
+  struct child child = {0};
   int error = spawn(engine_of(L), &child, command, -1, -1);
   return error == 0 ? reap(L, &child) : fail(L, error, NULL);
 }
 
 static int close_pipe(lua_State *L) {
   struct pipe_file *file = lua_touserdata(L, 1);
+  pthread_mutex_lock(&engine_of(L)->children_lock);
+  file->child.stream = NULL;
+  pthread_mutex_unlock(&engine_of(L)->children_lock);
   fclose(file->stream.f);
   return reap(L, &file->child);
 }
@@ -114,12 +125,12 @@ int process_open(lua_State *L) {
   struct pipe_file *file = lua_newuserdatauv(L, sizeof *file, 0);
   file->stream = (luaL_Stream){0}; /* closed, as far as the io library knows */
   luaL_setmetatable(L, LUA_FILEHANDLE);
-  fflush(stdout);
+  fflush(stdout); /* flushing every stream would wait for one that another thread is reading */
   int ends[2];
   if (platform_pipe(ends) != 0) return fail(L, errno, command);
   int ours = ends[!reads];
   int theirs = ends[reads];
-  FILE *stream = fdopen(ours, mode);
+  FILE *stream = file->child.stream = fdopen(ours, mode);
   int replaces = reads ? STDOUT_FILENO : STDIN_FILENO;
   int error = stream ? spawn(engine_of(L), &file->child, command, theirs, replaces) : ENOMEM;
   close(theirs);

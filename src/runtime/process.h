@@ -7,7 +7,8 @@
 int process_execute(lua_State *L);
 int process_open(lua_State *L);
 
-/* From any thread: kills the children of the activation whose flag is `owner`. */
+/* From any thread: kills the children of the activation whose flag is `owner`, and any other
+ * that it is waiting for. */
 void process_kill(struct engine *engine, const atomic_bool *owner);
 
 /* The activation is over. Children that it leaves behind live on, unless `kills`. */

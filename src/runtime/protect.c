@@ -32,15 +32,13 @@ void protect_skip_message_handler(lua_State *L) {
   }
 }
 
-/* With an error on top. */
 static void raise_if_stopped(lua_State *L, unsigned stops_before) {
-  if (stops(L) <= stops_before) return;
-  protect_skip_message_handler(L);
-  raise_top(L);
+  if (stops(L) > stops_before) interrupt_raise_again(L, engine_of(L)->interpreter);
 }
 
 static int finish_call(lua_State *L, int status, unsigned stops_before, int results) {
   if (status == LUA_OK || status == LUA_YIELD) return lua_gettop(L) - results + 1;
+  if (stops(L) > stops_before) interrupt_log_cleanup_error(L, engine_of(L)->interpreter);
   raise_if_stopped(L, stops_before);
   lua_pushboolean(L, false);
   lua_replace(L, results);
@@ -122,10 +120,14 @@ static int resume(lua_State *L, lua_State *coroutine, int arguments, bool closes
   switch_to(engine_of(L), coroutine);
   int status = lua_resume(coroutine, L, arguments, &results);
   switch_to(engine_of(L), L);
+  if (stops(L) > before) {
+    if (status != LUA_OK && !close_coroutine(L, coroutine))
+      interrupt_log_cleanup_error(L, engine_of(L)->interpreter);
+    raise_if_stopped(L, before);
+  }
   if (status > LUA_YIELD) {
     lua_xmove(coroutine, L, 1);
-    bool closes = !was_dead && has_died(coroutine) && (closes_on_error || stops(L) > before);
-    if (closes) close_coroutine(L, coroutine);
+    if (closes_on_error && !was_dead && has_died(coroutine)) close_coroutine(L, coroutine);
     raise_if_stopped(L, before);
     return -1;
   }
@@ -179,7 +181,7 @@ int protect_close(lua_State *L) {
   }
   unsigned before = stops(L);
   bool succeeded = close_coroutine(L, coroutine);
-  if (!succeeded) raise_if_stopped(L, before);
+  raise_if_stopped(L, before);
   lua_pushboolean(L, succeeded);
   if (!succeeded) lua_insert(L, -2);
   return succeeded ? 1 : 2;

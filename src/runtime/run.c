@@ -1,6 +1,7 @@
 /* Running one task in a Lua state: a worker's, or that of a caller who runs it. */
 #include "runtime/allocator.h"
 #include "runtime/driver.h"
+#include "runtime/interrupt.h"
 #include "transfer/error.h"
 #include "transfer/exports.h"
 #include "transfer/handle.h"
@@ -17,7 +18,7 @@ struct run {
 
 static void push_description_of(lua_State *L, const struct run *run) {
   const struct task *task = run->task;
-  const struct context *context = task->context;
+  const struct context *context = task->future.context;
   lua_createtable(L, 0, 4);
   lua_pushstring(L, task_name(task));
   lua_setfield(L, -2, "name");
@@ -87,7 +88,8 @@ static int run_body(lua_State *L) {
   if (run->interpreter->worker) search_path_apply(L, codec, task->search_path);
   if (run->has_hooks) run_before(L, run);
   int count = driver_push_call(L, codec, task, true);
-  if (!task_is_series(task)) task_release_inputs(task);
+  /* A handle to the worker's own pool does not keep it running, but the payload's mention does. */
+  if (!task_is_series(task) && !task->payload.has_handles) task_release_inputs(task);
   if (lua_type(L, 2) == LUA_TSTRING) {
     lua_pushvalue(L, 2);
     exports_resolve_task(L, codec);
@@ -104,15 +106,17 @@ static int run_body(lua_State *L) {
   return 0;
 }
 
-/* What stays over the limit after its task has gone would fail every later task too. */
+/* What a failed task leaves in the worker would leave later tasks no room. */
 static void check_memory(lua_State *L, const struct run *run) {
   struct engine *engine = run->interpreter->engine;
-  bool was_refused = engine->refused_size != 0;
-  bool is_exceeded = allocator_is_exceeded(engine, L);
-  if (is_exceeded) allocator_fail_task(engine, run->task);
-  if (is_exceeded && was_refused) is_exceeded = allocator_is_exceeded(engine, L);
-  if (is_exceeded && !run->interpreter->activation->outer)
+  const struct future *future = &run->task->future;
+  if (allocator_is_exceeded(engine, L)) allocator_fail_task(engine, run->task);
+  bool is_guilty = future_is_settled(future) && future->failure &&
+                   future->failure->facts.kind == FAILURE_MEMORY_LIMIT;
+  bool is_outermost = !run->interpreter->activation->outer;
+  if (is_guilty && is_outermost && *engine->heap_bytes > engine->memory_limit / 2) {
     run->interpreter->worker->worn_out = true;
+  }
 }
 
 static void perform(lua_State *L, struct run *run) {
@@ -123,6 +127,7 @@ static void perform(lua_State *L, struct run *run) {
   lua_pushlightuserdata(L, run);
   bool failed = lua_pcall(L, 1, 0, top + 1) != LUA_OK;
   bool was_stopped = activation_is_stopping(interpreter);
+  if (failed && was_stopped) interrupt_log_cleanup_error(L, interpreter);
   if (failed && !was_stopped) {
     interpreter->codec.running_function = NULL;
     struct failure *failure = engine_pop_failure(L, NULL);
@@ -169,5 +174,5 @@ void driver_run(struct task *task, void *where, struct outcome *outcome) {
   if (outer_path)
     driver_report(engine_call(L, restore_search_path, outer_path, NULL), pool, worker);
   object_release(outer_path);
-  activation_end(interpreter, &activation);
+  activation_end(L, interpreter, &activation);
 }

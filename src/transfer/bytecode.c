@@ -165,17 +165,19 @@ static void visit_instruction(const struct prototype *prototype, size_t index,
   switch (instruction.opcode) {
     case OP_GETTABUP: constant = instruction.c; break;
     case OP_GETUPVAL: constant = constant_read_from(prototype, index + 1, instruction.a); break;
-    case OP_SETTABUP: root = prototype->roots[instruction.a]; break;
+    case OP_SETTABUP:
+      root = prototype->roots[instruction.a];
+      constant = instruction.b;
+      break;
     case OP_SETUPVAL: break;
     default: return;
   }
   if (root == NOT_OURS) return;
   const struct text *constants = (const struct text *)prototype->constants.bytes;
-  if (constant < prototype->constants.size / sizeof *constants && constants[constant].bytes) {
-    visitor->reads(visitor->context, root, constants[constant].bytes, constants[constant].size);
-  } else {
-    visitor->may_write(visitor->context, root);
-  }
+  struct text name = {0};
+  if (constant < prototype->constants.size / sizeof *constants) name = constants[constant];
+  bool reads = name.bytes && instruction.opcode != OP_SETTABUP;
+  (reads ? visitor->reads : visitor->may_write)(visitor->context, root, name.bytes, name.size);
 }
 
 static void visit_function(struct reader *reader, const struct prototype *parent, int depth,

@@ -12,8 +12,8 @@ struct bytecode_visitor {
   /* The function, or one nested in it, reads this constant field of its upvalue (counted from 0).
    */
   void (*reads)(void *context, int upvalue, const char *name, size_t size);
-  /* It assigns to the upvalue or to a field of it, or uses it in a way that could. */
-  void (*may_write)(void *context, int upvalue);
+  /* It assigns to such a field; or, with a NULL name, uses the upvalue in a way that could. */
+  void (*may_write)(void *context, int upvalue, const char *name, size_t size);
   void *context;
 };
 

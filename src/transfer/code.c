@@ -41,6 +41,7 @@ static void push_dump(lua_State *L, int index) {
 
 struct read {
   uint8_t upvalue;
+  bool is_assigned;
   const char *name;
   size_t size;
 };
@@ -50,21 +51,26 @@ struct reads {
   struct buffer list; /* struct read, which point into the dump */
 };
 
-static void note_read(void *context, int upvalue, const char *name, size_t size) {
-  struct reads *reads = context;
-  bool may_be_global = reads->code->traits[upvalue + 1] & (UPVALUE_IS_ENV | UPVALUE_UNNAMED);
-  if (!may_be_global || memchr(name, '\0', size)) return;
-  buffer_add(&reads->list, &(struct read){(uint8_t)(upvalue + 1), name, size}, sizeof(struct read));
+static void note_use(struct reads *reads, struct read use) {
+  bool may_be_global = reads->code->traits[use.upvalue] & (UPVALUE_IS_ENV | UPVALUE_UNNAMED);
+  if (may_be_global && use.name && !memchr(use.name, '\0', use.size))
+    buffer_add(&reads->list, &use, sizeof use);
 }
 
-static void note_write(void *context, int upvalue) {
-  ((struct reads *)context)->code->traits[upvalue + 1] |= UPVALUE_WRITTEN;
+static void note_read(void *reads, int upvalue, const char *name, size_t size) {
+  note_use(reads, (struct read){(uint8_t)(upvalue + 1), false, name, size});
+}
+
+static void note_write(void *reads, int upvalue, const char *name, size_t size) {
+  ((struct reads *)reads)->code->traits[upvalue + 1] |= UPVALUE_WRITTEN;
+  note_use(reads, (struct read){(uint8_t)(upvalue + 1), true, name, size});
 }
 
 static int compare_reads(const void *first, const void *second) {
   const struct read *left = first;
   const struct read *right = second;
   if (left->upvalue != right->upvalue) return left->upvalue - right->upvalue;
+  if (left->is_assigned != right->is_assigned) return left->is_assigned - right->is_assigned;
   if (left->size != right->size) return left->size < right->size ? -1 : 1;
   return memcmp(left->name, right->name, left->size);
 }
@@ -89,7 +95,9 @@ static bool store_globals(struct code *code, struct read *reads, size_t count) {
   char *text = (char *)(globals + count);
   for (size_t i = 0; i < count; text += reads[i++].size + 1) {
     memcpy(text, reads[i].name, reads[i].size);
-    globals[i] = (struct code_global){text, reads[i].upvalue, standard_is_global(text)};
+    globals[i] = (struct code_global){text, reads[i].upvalue, standard_is_global(text),
+                                      reads[i].is_assigned};
+    code->sets_metatables |= strcmp(text, "setmetatable") == 0;
   }
   code->globals = globals;
   code->global_count = count;

@@ -11,6 +11,7 @@ struct code_global {
   const char *name;
   uint8_t upvalue; /* counted from 1 */
   bool is_standard;
+  bool is_assigned; /* it is listed a second time if it is also read */
 };
 
 enum upvalue_trait {
@@ -22,6 +23,7 @@ enum upvalue_trait {
 struct code {
   struct label label;
   uint64_t id;
+  bool sets_metatables;
   int upvalue_count;
   uint8_t traits[BYTECODE_MAX_UPVALUES + 1]; /* indexed from 1 */
   size_t global_count;

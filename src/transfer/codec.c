@@ -20,6 +20,13 @@ void raise_out_of_memory(lua_State *L) {
   raise_top(L);
 }
 
+bool is_callable(lua_State *L, int index) {
+  if (lua_isfunction(L, index)) return true;
+  bool has_call = !lua_isnone(L, index) && luaL_getmetafield(L, index, "__call") != LUA_TNIL;
+  lua_pop(L, has_call);
+  return has_call;
+}
+
 static void push_table_with(lua_State *L, const char *key) {
   lua_createtable(L, 0, 1);
   lua_insert(L, -2);
@@ -47,6 +54,7 @@ static void push_initial_table(lua_State *L, enum codec_table table) {
 void *codec_open(lua_State *L, size_t size) {
   struct codec *codec = memset(lua_newuserdatauv(L, size, 0), 0, size);
   codec->id = unique_number();
+  codec->scope = LUA_NOREF;
   codec->collect_at = UNSEEN_ALLOWANCE;
   for (int table = 0; table < TABLE_COUNT; table++) {
     push_initial_table(L, table);
@@ -97,6 +105,14 @@ void codec_remember(lua_State *L, const struct codec *codec, enum codec_table ta
 
 void codec_replace_table(lua_State *L, const struct codec *codec, enum codec_table table) {
   lua_rawseti(L, LUA_REGISTRYINDEX, codec->references[table]);
+}
+
+void codec_push_scope(lua_State *L, struct codec *codec) {
+  if (codec->scope == LUA_NOREF) {
+    lua_newtable(L);
+    codec->scope = luaL_ref(L, LUA_REGISTRYINDEX);
+  }
+  lua_rawgeti(L, LUA_REGISTRYINDEX, codec->scope);
 }
 
 void codec_make_room(lua_State *L, const struct codec *codec, enum codec_table table,

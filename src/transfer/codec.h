@@ -23,6 +23,7 @@ enum codec_table {
   TABLE_ENVIRONMENT_METATABLE,
   TABLE_LOADED,
   TABLE_PRELOAD,
+  TABLE_LOADERS, /* module -> the copy of the submitter's loader that made it */
   TABLE_PACKAGE,
   TABLE_SEARCH_PATH, /* keeps what `search_path` was made from */
   TABLE_HANDLE_METATABLES,
@@ -56,6 +57,8 @@ struct codec {
   size_t collect_at;
   size_t unseen_floor;
 
+  int scope;                   /* a registry reference, made on demand; see codec_push_scope */
+  void *subject;               /* what a forgotten object in a message stands for */
   const struct pool *own_pool; /* its handles here do not keep it running */
   const struct task *task;     /* the one that is running here, or NULL */
   unsigned stops;              /* how often the runtime has raised a stop that nothing may catch */
@@ -88,6 +91,9 @@ void codec_remember(lua_State *L, const struct codec *codec, enum codec_table ta
 /* Pops a table, which takes the place of the codec's. */
 void codec_replace_table(lua_State *L, const struct codec *codec, enum codec_table table);
 
+/* Pushes a table that lasts as long as the running task, or outside tasks as long as the state. */
+void codec_push_scope(lua_State *L, struct codec *codec);
+
 /* Call before adding an entry of `bytes` to a bounded cache. */
 void codec_make_room(lua_State *L, const struct codec *codec, enum codec_table table,
                      struct cache_load *load, size_t bytes);
@@ -97,6 +103,8 @@ bool codec_try(lua_State *L, const struct codec *codec, int arguments, int resul
 
 /* Collects garbage when memory that this state's collector cannot see has grown enough. */
 void codec_mind_memory(lua_State *L, struct codec *codec);
+
+bool is_callable(lua_State *L, int index);
 
 _Noreturn void raise_out_of_memory(lua_State *L);
 _Noreturn void raise_top(lua_State *L);

@@ -2,10 +2,12 @@
  * come from this library's encoder and are trusted. The decoder owns no C memory, so it may raise.
  */
 #include "transfer/code.h"
+#include "transfer/environment.h"
 #include "transfer/error.h"
 #include "transfer/exports.h"
 #include "transfer/format.h"
 #include "transfer/handle.h"
+#include "transfer/home.h"
 #include "transfer/transfer.h"
 
 /* The first values with notes are kept in stack slots, and the rest in a table. */
@@ -33,6 +35,7 @@ struct decoder {
   struct frame *frames;
   size_t depth;
   size_t frame_room;
+  bool has_changed_metatable;
 };
 
 static inline void *take(struct decoder *decoder, void *value, size_t size) {
@@ -92,28 +95,42 @@ static struct frame *push_frame(struct decoder *decoder, enum tag tag, size_t pa
   return frame;
 }
 
-/* Pushes the metatable that this state sent out, if that is what has come back. */
 static bool push_original(const struct decoder *decoder, struct note note) {
-  if (!(note.flags & NOTE_METATABLE) || decoder->decoding == DECODE_OWN_TASK) return false;
-  lua_pushinteger(decoder->state, (lua_Integer)note.identity);
-  if (codec_lookup(decoder->state, decoder->codec, TABLE_ORIGINAL_OF) != LUA_TNIL) return true;
-  lua_pop(decoder->state, 1);
-  return false;
+  return note.flags & NOTE_METATABLE && decoder->decoding != DECODE_OWN_TASK &&
+         home_push_original(decoder->state, decoder->codec, note.identity);
 }
 
+/* Parts that lead back to a metatable which has come home get the original. */
 static void note_table(const struct decoder *decoder, uint32_t number) {
-  lua_State *L = decoder->state;
   struct note note = read_note(decoder, number);
-  if (push_original(decoder, note)) {
-    remember(decoder, number);
+  bool is_home = push_original(decoder, note);
+  remember(decoder, number);
+  lua_pop(decoder->state, is_home);
+  if (note.identity != 0) home_note_copy(decoder->state, decoder->codec, note.identity, !is_home);
+}
+
+/* With the finished copy on top. It gives way to its original, unless that would lose changes: it
+ * then stays as a value, and the original only serves as the metatable. */
+static void end_noted_table(struct decoder *decoder, uint32_t number) {
+  lua_State *L = decoder->state;
+  push_remembered(decoder, number);
+  if (lua_rawequal(L, -1, -2) || home_is_unchanged(L, lua_gettop(L) - 1, lua_gettop(L))) {
+    lua_remove(L, -2);
+    return;
+  }
+  lua_pop(L, 1);
+  remember(decoder, number);
+  decoder->has_changed_metatable = true;
+}
+
+static void set_metatable(const struct decoder *decoder) {
+  lua_State *L = decoder->state;
+  if (!lua_istable(L, -1)) {
     lua_pop(L, 1);
     return;
   }
-  remember(decoder, number);
-  if (note.identity == 0) return;
-  lua_pushvalue(L, -1);
-  lua_pushinteger(L, (lua_Integer)note.identity);
-  codec_remember(L, decoder->codec, TABLE_IDENTITY_OF);
+  if (decoder->has_changed_metatable) home_replace_copy(L, decoder->codec);
+  lua_setmetatable(L, -2);
 }
 
 static void begin_table(struct decoder *decoder) {
@@ -149,9 +166,7 @@ static void push_environment(struct decoder *decoder) {
   lua_State *L = decoder->state;
   uint32_t number = TAKE(decoder, uint32_t);
   if (read_note(decoder, number).flags & NOTE_PRIVATE && decoder->decoding != DECODE_HOOKS) {
-    lua_createtable(L, 0, 2);
-    codec_push_table(L, decoder->codec, TABLE_ENVIRONMENT_METATABLE);
-    lua_setmetatable(L, -2);
+    environment_push_private(L, decoder->codec);
   } else {
     lua_pushglobaltable(L);
   }
@@ -177,7 +192,8 @@ static void push_long_string(struct decoder *decoder) {
 }
 
 static void *take_object(struct decoder *decoder) {
-  return message_object(decoder->message, TAKE(decoder, uint32_t));
+  void *object = message_object(decoder->message, TAKE(decoder, uint32_t));
+  return object ? object : decoder->codec->subject;
 }
 
 static bool begin_rare(struct decoder *decoder, enum tag tag) {
@@ -234,54 +250,27 @@ static bool take_tag(struct decoder *decoder, enum tag tag) {
 /* Each `continue` function first stores the part on top if `has_part`, and returns whether its
  * value is whole. */
 
-static inline void store_in_table(lua_State *L, struct frame *frame) {
+static inline void store_in_table(const struct decoder *decoder, struct frame *frame) {
+  lua_State *L = decoder->state;
   size_t part = frame->done++;
   if (part < frame->array_count) {
     lua_rawseti(L, -2, (lua_Integer)part + 1);
   } else if (frame->done == frame->parts) {
-    if (lua_istable(L, -1))
-      lua_setmetatable(L, -2);
-    else
-      lua_pop(L, 1);
+    set_metatable(decoder);
   } else if ((part - frame->array_count) % 2 == 1) {
     lua_rawset(L, -3);
   }
 }
 
 static bool continue_table(struct decoder *decoder, struct frame *frame, bool has_part) {
-  lua_State *L = decoder->state;
-  if (has_part) store_in_table(L, frame);
+  if (has_part) store_in_table(decoder, frame);
   while (frame->done < frame->parts) {
     if (frame->done + 1 == frame->parts && take_tag(decoder, TAG_NIL)) break;
     if (begin(decoder)) return false;
-    store_in_table(L, frame);
+    store_in_table(decoder, frame);
   }
-  if (frame->note > 0) { /* a metatable that has come home replaces its copy */
-    lua_pop(L, 1);
-    push_remembered(decoder, frame->note);
-  }
+  if (frame->note > 0) end_noted_table(decoder, frame->note);
   return true;
-}
-
-/* Spares the function's loops a trip through `__index` for each `math` or `ipairs`. */
-static void copy_standard_globals(const struct decoder *decoder, const struct frame *frame) {
-  lua_State *L = decoder->state;
-  int environment = frame->slot + 1;
-  if (lua_topointer(L, environment) == decoder->codec->globals) return;
-  lua_pushglobaltable(L);
-  for (size_t i = 0; i < frame->code->global_count; i++) {
-    const struct code_global *global = &frame->code->globals[i];
-    if (!global->is_standard || global->upvalue != frame->done) continue;
-    lua_pushstring(L, global->name);
-    lua_pushvalue(L, -1);
-    if (lua_rawget(L, environment) == LUA_TNIL) {
-      lua_copy(L, -2, -1);
-      lua_rawget(L, environment + 1);
-      lua_rawset(L, environment);
-    }
-    lua_settop(L, environment + 1);
-  }
-  lua_pop(L, 1);
 }
 
 static void end_upvalue(struct decoder *decoder, struct frame *frame) {
@@ -311,7 +300,7 @@ static bool continue_function(struct decoder *decoder, struct frame *frame, bool
   if (has_part) store_in_function(decoder, frame);
   while (frame->reads_globals || frame->done < frame->parts) {
     if (frame->reads_globals && take_tag(decoder, TAG_NIL)) {
-      copy_standard_globals(decoder, frame);
+      environment_complete(decoder->state, decoder->codec, frame->code, (int)frame->done);
       lua_pop(decoder->state, 1);
       frame->reads_globals = false;
     } else if (take_tag(decoder, TAG_JOIN)) {
@@ -335,6 +324,12 @@ static bool continue_rebuild(struct decoder *decoder, struct frame *frame, bool 
     error_raise(L, decoder->codec, FAILURE_TRANSFER, "the function from a __transfer raised: %s",
                 push_description(L, decoder->codec, -1));
   }
+  const struct frame *parent = decoder->depth > 1 ? frame - 1 : NULL;
+  bool is_key = parent && parent->tag == TAG_TABLE && parent->done >= parent->array_count &&
+                (parent->done - parent->array_count) % 2 == 0;
+  if (is_key && lua_isnil(L, -1))
+    error_raise(L, decoder->codec, FAILURE_TRANSFER,
+                "a table's key was rebuilt as nil by its __transfer");
   remember(decoder, frame->note);
   return true;
 }
@@ -369,8 +364,8 @@ int transfer_decode(lua_State *L, struct codec *codec, const struct message *mes
                     enum decoding decoding) {
   struct frame frames[FIRST_FRAMES];
   struct decoder decoder = {
-      L,      codec, message,     decoding, message_bytes(message), lua_gettop(L) + 1,
-      frames, 0,     FIRST_FRAMES};
+      L,      codec, message,      decoding, message_bytes(message), lua_gettop(L) + 1,
+      frames, 0,     FIRST_FRAMES, false};
   int count = decoding == DECODE_FIRST_RESULT ? 1 : (int)message->value_count;
   luaL_checkstack(L, count + LUA_MINSTACK, "too many values to transfer");
   int slots = reserve_slots(L, message, decoder.base);

@@ -74,19 +74,33 @@ void encoder_check_guard(struct encoder *encoder, int index) {
   lua_pop(L, 1);
 }
 
-static bool push_name(struct encoder *encoder, int index, bool thorough) {
-  lua_State *L = encoder->state;
-  if (exports_push_name(L, encoder->codec, index)) return true;
+static bool refresh_exports(struct encoder *encoder, bool thorough) {
   if (encoder->has_fresh_exports && !thorough) return false;
   encoder->has_fresh_exports = true;
-  return exports_refresh(L, encoder->codec, thorough) &&
-         exports_push_name(L, encoder->codec, index);
+  return exports_refresh(encoder->state, encoder->codec, thorough);
+}
+
+/* A name stays good while the index is stale, except that a table may since have become a module.
+ */
+static bool push_name(struct encoder *encoder, int index, bool thorough) {
+  lua_State *L = encoder->state;
+  bool has_name = exports_push_name(L, encoder->codec, index);
+  bool is_field =
+      has_name && lua_istable(L, index) && strlen(lua_tostring(L, -1)) < lua_rawlen(L, -1);
+  if ((has_name && !is_field) || !refresh_exports(encoder, thorough)) return has_name;
+  lua_pop(L, has_name);
+  return exports_push_name(L, encoder->codec, index);
 }
 
 bool encoder_write_named(struct encoder *encoder, bool thorough) {
   lua_State *L = encoder->state;
   int index = lua_gettop(L);
   if (!push_name(encoder, index, thorough)) return false;
+  const char *loaded_module = encoder->encoding->loaded_module;
+  if (loaded_module && strcmp(lua_tostring(L, -1), loaded_module) == 0) {
+    lua_pop(L, 1);
+    return false;
+  }
   encoder_check_guard(encoder, index);
   size_t size;
   const char *name = lua_tolstring(L, -1, &size);
@@ -117,19 +131,18 @@ static void call_transfer(struct encoder *encoder, int value) {
     encoder_refuse(encoder, value, lua_pushfstring(L, "its __transfer raised: %s", reason));
   }
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  bool is_callable = lua_isfunction(L, value + 1);
-  if (!is_callable && lua_gettop(L) > value &&
-      luaL_getmetafield(L, value + 1, "__call") != LUA_TNIL) {
-    is_callable = true;
-    lua_pop(L, 1);
-  }
-  if (!is_callable) encoder_refuse(encoder, value, "its __transfer must return a function first");
+  if (!is_callable(L, value + 1))
+    encoder_refuse(encoder, value, "its __transfer must return a function first");
 }
 
 bool encoder_begin_rebuild(struct encoder *encoder) {
   lua_State *L = encoder->state;
   int value = lua_gettop(L) - 1;
+  lua_getmetatable(L, value);
+  encoder->rebuilt_metatable = lua_topointer(L, -1);
+  lua_pop(L, 1);
   call_transfer(encoder, value);
+  encoder->has_fresh_exports = false;
   int count = lua_gettop(L) - value;
   for (int i = 1; i <= count; i++) encoder_anchor(encoder, value + i);
   uint32_t head[] = {0, (uint32_t)count};
@@ -260,7 +273,9 @@ void transfer_encode(lua_State *L, struct codec *codec, struct encoding *encodin
   encoder.message = message;
   encoder.position = 0;
   encoder.has_fresh_exports = false;
+  encoder.sets_metatables = false;
   encoder.plain_metatable = NULL;
+  encoder.rebuilt_metatable = NULL;
   encoder.bytes = BUFFER_OVER(bytes);
   encoder.notes = BUFFER_OVER(notes);
   encoder.objects = BUFFER_OVER(objects);

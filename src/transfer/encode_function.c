@@ -20,6 +20,7 @@ bool encoder_begin_function(struct encoder *encoder) {
   if (!code && encoder_write_named(encoder, false)) return false;
   if (!code) code = code_analyse(L, encoder->codec, index);
   if (encoder->position == 0 && encoder->frames.size == 0) encoder->encoding->label = &code->label;
+  encoder->sets_metatables |= code->sets_metatables;
   struct function_head head = {0, encoder_add_object(encoder, code), code->id,
                                (uint8_t)code->upvalue_count};
   *seen = encoder_write(encoder, TAG_FUNCTION, &head, sizeof head);
@@ -35,6 +36,38 @@ bool encoder_begin_function(struct encoder *encoder) {
   return true;
 }
 
+static int index_table(lua_State *L) {
+  lua_gettable(L, 1);
+  return 1;
+}
+
+/* Pushes the global whose name is on top. Strict mode raises for a missing one, which is nil.
+ * Returns whether the value came from `__index`, which may have made it up. */
+static bool push_global(const struct encoder *encoder, int environment) {
+  lua_State *L = encoder->state;
+  lua_pushvalue(L, -1);
+  if (lua_rawget(L, environment) != LUA_TNIL || !lua_getmetatable(L, environment)) return false;
+  lua_pop(L, 2);
+  lua_pushcfunction(L, index_table);
+  lua_pushvalue(L, environment);
+  lua_pushvalue(L, -3);
+  if (!codec_try(L, encoder->codec, 2, 1)) {
+    lua_pop(L, 1);
+    lua_pushnil(L);
+  }
+  return true;
+}
+
+/* In stripped code, that is all that tells a proxy for the globals from any other object. */
+static bool leads_to_globals(const struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  lua_pushliteral(L, LUA_GNAME);
+  push_global(encoder, lua_gettop(L) - 1);
+  bool leads = lua_topointer(L, -1) == encoder->codec->globals;
+  lua_pop(L, 2);
+  return leads;
+}
+
 /* Whether the upvalue on top holds globals, of which only the named ones travel. A plain table or a
  * module that serves as _ENV is an upvalue like any other. */
 static bool is_environment(const struct encoder *encoder, unsigned traits) {
@@ -45,7 +78,8 @@ static bool is_environment(const struct encoder *encoder, unsigned traits) {
   codec_push_table(L, encoder->codec, TABLE_ENVIRONMENT_METATABLE);
   bool is_private = lua_rawequal(L, -1, -2);
   lua_pop(L, 2);
-  if (is_private || !(traits & UPVALUE_IS_ENV)) return is_private;
+  if (is_private) return true;
+  if (!(traits & UPVALUE_IS_ENV) && !leads_to_globals(encoder)) return false;
   bool is_module = exports_push_name(L, encoder->codec, lua_gettop(L));
   lua_pop(L, is_module);
   return !is_module;
@@ -97,28 +131,6 @@ static bool begin_upvalue(struct encoder *encoder, struct frame *frame) {
   return false;
 }
 
-static int index_table(lua_State *L) {
-  lua_gettable(L, 1);
-  return 1;
-}
-
-/* Pushes the global whose name is on top. Strict mode raises for a missing one, which is nil.
- * Returns whether the value came from `__index`, which may have made it up. */
-static bool push_global(struct encoder *encoder, int environment) {
-  lua_State *L = encoder->state;
-  lua_pushvalue(L, -1);
-  if (lua_rawget(L, environment) != LUA_TNIL || !lua_getmetatable(L, environment)) return false;
-  lua_pop(L, 2);
-  lua_pushcfunction(L, index_table);
-  lua_pushvalue(L, environment);
-  lua_pushvalue(L, -3);
-  if (!codec_try(L, encoder->codec, 2, 1)) {
-    lua_pop(L, 1);
-    lua_pushnil(L);
-  }
-  return true;
-}
-
 /* With a name and a value on top: whether the table has that value under that name. */
 static bool is_in(const struct encoder *encoder, enum codec_table table) {
   lua_State *L = encoder->state;
@@ -165,7 +177,7 @@ static bool is_already_sent(struct encoder *encoder, const struct frame *frame) 
 static bool begin_global(struct encoder *encoder, struct frame *frame) {
   lua_State *L = encoder->state;
   const struct code_global *global = &frame->code->globals[frame->next_global++];
-  if (global->upvalue != frame->upvalue) return false;
+  if (global->upvalue != frame->upvalue || global->is_assigned) return false;
   lua_pushstring(L, global->name);
   bool is_computed = push_global(encoder, frame->slot + 1);
   if (is_receivers_own(encoder, global) || is_already_sent(encoder, frame)) {
@@ -173,6 +185,7 @@ static bool begin_global(struct encoder *encoder, struct frame *frame) {
     return false;
   }
   if (is_computed) encoder_anchor(encoder, -1);
+  encoder->has_fresh_exports &= !is_computed; /* it may have loaded a module */
   make_private(encoder, frame);
   lua_insert(L, -2);
   if (lua_rawlen(L, -1) >= LONG_STRING) encoder_anchor(encoder, -1);

@@ -1,27 +1,14 @@
 #include "transfer/encoder.h"
+#include "transfer/home.h"
 
 static bool is_metatable_wanted(const struct encoder *encoder) {
   return encoder->frames.size > 0 && encoder_frame(encoder)->part == PART_METATABLE;
 }
 
-/* A copy keeps its original's identity, however many states it passes through. */
 static void write_identity(struct encoder *encoder, int index, size_t head) {
-  lua_State *L = encoder->state;
   if (encoder_note(encoder, head)->identity != 0) return;
-  lua_pushvalue(L, index);
-  codec_lookup(L, encoder->codec, TABLE_IDENTITY_OF);
-  lua_Integer identity = lua_tointeger(L, -1);
-  lua_pop(L, 1);
-  if (identity == 0) {
-    identity = (lua_Integer)unique_number();
-    lua_pushinteger(L, identity);
-    lua_pushvalue(L, index);
-    codec_remember(L, encoder->codec, TABLE_ORIGINAL_OF);
-    lua_pushvalue(L, index);
-    lua_pushinteger(L, identity);
-    codec_remember(L, encoder->codec, TABLE_IDENTITY_OF);
-  }
-  encoder_note(encoder, head)->identity = (uint64_t)identity;
+  uint64_t identity = home_identity(encoder->state, encoder->codec, index);
+  encoder_note(encoder, head)->identity = identity;
 }
 
 static void mark_as_metatable(struct encoder *encoder, size_t head) {
@@ -57,7 +44,8 @@ static bool write_error_metatable(struct encoder *encoder) {
 
 bool encoder_begin_table(struct encoder *encoder) {
   lua_State *L = encoder->state;
-  bool is_metatable = is_metatable_wanted(encoder);
+  bool is_metatable =
+      is_metatable_wanted(encoder) || lua_topointer(L, -1) == encoder->rebuilt_metatable;
   uint64_t *seen = encoder_seen(encoder, lua_topointer(L, -1), 0);
   if (*seen) {
     encoder_write_again(encoder, TAG_AGAIN, *seen);
@@ -108,13 +96,14 @@ static bool begin_value(struct encoder *encoder, struct frame *frame) {
   return false;
 }
 
-/* The task may make objects of a class that it was only handed, or of an empty marker table. */
+/* The task may make objects of a class that it was only handed, or use a plain table as a tag. */
 static void end_fields(struct encoder *encoder, const struct frame *frame) {
   if (encoder->bytes.failed) raise_out_of_memory(encoder->state);
   uint32_t counts[] = {frame->array_count, frame->pair_count};
   memcpy(encoder->bytes.bytes + frame->head + offsetof(struct table_head, array_count), counts,
          sizeof counts);
-  bool is_marker = frame->is_variable && frame->array_count == 0 && frame->pair_count == 0;
+  bool is_marker = frame->is_variable && frame->array_count == 0 &&
+                   (frame->pair_count == 0 || encoder->sets_metatables);
   if (frame->is_class || is_marker) write_identity(encoder, frame->slot, frame->head);
 }
 

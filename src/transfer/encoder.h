@@ -16,7 +16,7 @@ struct frame {
   uint8_t kind;
   uint8_t part;
   bool is_class;    /* a table that may come back as a metatable */
-  bool is_variable; /* a table that is itself an upvalue or a global */
+  bool is_variable; /* a table that is itself an argument, an upvalue or a global */
   int slot;         /* where the value is on the stack; a table's current key is next to it */
   size_t head;      /* the offset of its note number */
   union {
@@ -45,7 +45,9 @@ struct encoder {
   int position; /* among the values of the message, from 0 */
   int anchor;   /* a stack slot for a table that keeps temporaries, whose addresses are in `seen` */
   bool has_fresh_exports;
-  const void *plain_metatable; /* the last one found to have neither __gc nor __transfer */
+  bool sets_metatables;          /* a function so far names setmetatable */
+  const void *plain_metatable;   /* the last one found to have neither __gc nor __transfer */
+  const void *rebuilt_metatable; /* of the last value with a __transfer, which will be given it */
   struct buffer bytes;
   struct buffer notes;
   struct buffer objects;

@@ -2,19 +2,18 @@
 #include "transfer/exports.h"
 
 #include <lualib.h>
+#include <strings.h>
 
+#include "transfer/authorship.h"
 #include "transfer/standard.h"
 
-/* A table with more fields than this is data, and is not searched further. */
-#define MOST_FIELDS 4096
-#define FIELD_DEPTH 2
+#define FIELD_DEPTH 3
 
 struct scan {
   lua_State *state;
   int names;
-  const char *module;
   size_t budget;
-  lua_Debug loader; /* of a module from package.preload; `source` is NULL otherwise */
+  struct authorship author;
 };
 
 static bool has_name(lua_State *L, int names, int index) {
@@ -45,63 +44,12 @@ static const char *plain_string(lua_State *L, int index) {
   return text && strlen(text) == size && *text != UPVALUE_STEP ? text : NULL;
 }
 
-bool looks_like_class(lua_State *L, int index) {
-  index = lua_absindex(L, index);
-  int fields = 0;
-  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
-    const char *key = plain_string(L, -2);
-    bool found = key && strncmp(key, "__", 2) == 0;
-    if (found || ++fields > MOST_FIELDS) {
-      lua_pop(L, 2);
-      return found;
-    }
-  }
-  return false;
-}
-
-static bool strip_suffix(const char *text, size_t *size, const char *suffix) {
-  size_t length = strlen(suffix);
-  if (*size < length || memcmp(text + *size - length, suffix, length) != 0) return false;
-  *size -= length;
-  return true;
-}
-
-/* Whether the chunk is "@.../a/b.lua" or "@.../a/b/init.lua" for module "a.b". */
-static bool is_file_of(const char *source, size_t size, const char *module) {
-  size_t length = strlen(module);
-  if (*source != '@' || !strip_suffix(source, &size, ".lua")) return false;
-  if (!strip_suffix(module, &(size_t){length}, "init")) strip_suffix(source, &size, "/init");
-  if (size <= length) return false;
-  const char *path = source + size - length;
-  for (size_t i = 0; i < length; i++) {
-    if (path[i] != module[i] && (path[i] != '/' || module[i] != '.')) return false;
-  }
-  return path[-1] == '/' || path - 1 == source;
-}
-
-static bool is_inside(const lua_Debug *function, const lua_Debug *loader) {
-  bool is_within_lines =
-      loader->linedefined == 0 || (function->linedefined >= loader->linedefined &&
-                                   function->lastlinedefined <= loader->lastlinedefined);
-  return strcmp(function->source, loader->source) == 0 && is_within_lines;
-}
-
-/* A function that the program put into the module is not the receiver's. Stripped code does not say
- * where it is from, and is taken to be the module's. */
-static bool is_defined_by_module(const struct scan *scan, int index) {
-  lua_Debug function;
-  lua_pushvalue(scan->state, index);
-  lua_getinfo(scan->state, ">S", &function);
-  if (scan->loader.source) return is_inside(&function, &scan->loader);
-  return strcmp(function.source, "=?") == 0 ||
-         is_file_of(function.source, function.srclen, scan->module);
-}
-
 /* A module's private metatable is found through the functions that use it. */
-static void scan_upvalues(const struct scan *scan, int function, int name) {
+static void scan_upvalues(struct scan *scan, int function, int name) {
   lua_State *L = scan->state;
   for (int i = 1; lua_getupvalue(L, function, i); i++) {
-    if (lua_istable(L, -1) && !has_name(L, scan->names, -1) && looks_like_class(L, -1)) {
+    if (lua_istable(L, -1) && !has_name(L, scan->names, -1) &&
+        is_class_of(&scan->author, lua_gettop(L))) {
       push_step(L, name, (const char[]){UPVALUE_STEP, (char)i, '\0'});
       record(L, scan->names);
     }
@@ -109,19 +57,28 @@ static void scan_upvalues(const struct scan *scan, int function, int name) {
   }
 }
 
+/* A module's stand-in for JSON's null, and the like, means nothing but its identity. */
+static bool is_null(lua_State *L, int key, int table) {
+  if (strcasecmp(lua_tostring(L, key), "null") != 0) return false;
+  lua_pushnil(L);
+  bool is_empty = !lua_next(L, table);
+  lua_pop(L, is_empty ? 0 : 2);
+  return is_empty;
+}
+
 static void scan_fields(struct scan *scan, int depth);
 
-/* With a value and its name on top. */
+/* With a key, its value and its name on top. */
 static void scan_value(struct scan *scan, int depth) {
   lua_State *L = scan->state;
   int name = lua_gettop(L);
   int value = name - 1;
   if (lua_istable(L, value)) {
-    if (looks_like_class(L, value)) record(L, scan->names);
+    if (is_null(L, value - 1, value) || is_class_of(&scan->author, value)) record(L, scan->names);
     if (depth < FIELD_DEPTH) scan_fields(scan, depth + 1);
   } else if (lua_iscfunction(L, value) || lua_type(L, value) == LUA_TUSERDATA) {
     if (!standard_find(lua_tocfunction(L, value))) record(L, scan->names);
-  } else if (is_defined_by_module(scan, value)) {
+  } else if (is_export_of(&scan->author, value)) {
     record(L, scan->names);
     scan_upvalues(scan, value, name);
   }
@@ -152,14 +109,8 @@ static void scan_fields(struct scan *scan, int depth) {
 
 /* With a module and its name on top. */
 static void scan_module(lua_State *L, int names, const char *module) {
-  struct scan scan = {L, names, module, (size_t)4 * MOST_FIELDS, {0}};
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
-  lua_pushstring(L, module);
-  if (lua_rawget(L, -2) == LUA_TFUNCTION) {
-    lua_pushvalue(L, -1);
-    lua_getinfo(L, ">S", &scan.loader);
-  }
-  lua_pop(L, 2);
+  struct scan scan = {L, names, (size_t)4 * MOST_FIELDS, {0}};
+  authorship_open(&scan.author, L, module, lua_gettop(L) - 1);
   if (lua_istable(L, -2)) scan_fields(&scan, 1);
   if (lua_isfunction(L, -2)) scan_upvalues(&scan, lua_gettop(L) - 1, lua_gettop(L));
 }

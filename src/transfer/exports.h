@@ -1,6 +1,6 @@
 /* Values that cross by name: loaded modules, and what they export.
  *
- * A name is the module's, then up to three steps, each after a zero byte. A step is a field, or
+ * A name is the module's, then a few steps, each after a zero byte. A step is a field, or
  * UPVALUE_STEP and the number of an upvalue. */
 #pragma once
 
@@ -23,6 +23,3 @@ void exports_resolve_task(lua_State *L, const struct codec *codec);
 
 /* Pushes the name on top as a person would write it. */
 const char *exports_push_readable(lua_State *L);
-
-/* Whether the table has a key that starts with two underscores. */
-bool looks_like_class(lua_State *L, int index);

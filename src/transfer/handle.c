@@ -9,7 +9,8 @@ const char *const handle_kind_names[OBJECT_KIND_COUNT] = {
 struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind) {
   if (kind != OBJECT_INTERNAL) codec_mind_memory(L, codec);
   struct handle *handle = lua_newuserdatauv(L, sizeof *handle, kind == OBJECT_POOL);
-  *handle = (struct handle){handle_kind_names, NULL, codec, process_generation(), kind, false};
+  *handle =
+      (struct handle){handle_kind_names, NULL, codec, process_generation(), kind, false, false};
   codec_push_table(L, codec, TABLE_HANDLE_METATABLES + kind);
   lua_setmetatable(L, -2);
   return handle;
@@ -51,24 +52,44 @@ struct handle *handle_test(lua_State *L, int index) {
   return fits && handle->seal == handle_kind_names ? handle : NULL;
 }
 
-void *handle_object(lua_State *L, const struct handle *handle) {
-  const char *kind = handle_kind_names[handle->kind];
-  if (!handle->object || handle->codec->closed) raise_usage(L, "this %s has been finalized", kind);
-  if (handle->generation != process_generation()) {
-    raise_usage(L, "this %s belongs to the parent process: threads do not survive fork()", kind);
-  }
-  return handle->object;
+bool handle_is_usable(const struct handle *handle) {
+  return handle->object && !handle->codec->closed && handle->generation == process_generation();
 }
 
-int handle_finalize(lua_State *L) {
-  struct handle *handle = handle_test(L, 1);
-  void *object = handle ? handle->object : NULL;
-  if (!object) return 0;
+void *handle_object(lua_State *L, const struct handle *handle) {
+  if (handle_is_usable(handle)) return handle->object;
+  const char *kind = handle_kind_names[handle->kind];
+  if (handle->generation == process_generation())
+    raise_usage(L, "this %s has been finalized", kind);
+  raise_usage(L, "this %s belongs to the parent process: threads do not survive fork()", kind);
+}
+
+static void detach(struct handle *handle) {
+  void *object = handle->object;
+  if (!object) return;
   handle->object = NULL;
   handle->codec->future_count -= handle->kind == OBJECT_FUTURE;
   if (handle->generation == process_generation())
     (handle->holds ? object_drop : object_release)(object);
+}
+
+int handle_finalize(lua_State *L) {
+  struct handle *handle = handle_test(L, 1);
+  if (!handle) return 0;
+  if (handle->lingers && handle->holds && handle->object && object_hold_count(handle->object) > 1) {
+    lua_getmetatable(L, 1);
+    lua_setmetatable(L, 1); /* which has it finalized again in the next cycle */
+    handle_remember(L, 1);
+  } else {
+    detach(handle);
+  }
   return 0;
+}
+
+void handle_finalize_rest(lua_State *L, const struct codec *codec) {
+  codec_push_table(L, codec, TABLE_HANDLES);
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) detach(lua_touserdata(L, -1));
+  lua_pop(L, 1);
 }
 
 int handle_equals(lua_State *L) {

@@ -10,6 +10,7 @@ struct handle {
   unsigned generation;
   uint8_t kind;
   bool holds;
+  bool lingers; /* it has something that a later handle would lack, so it outlasts all others */
 };
 
 extern const char *const handle_kind_names[OBJECT_KIND_COUNT];
@@ -29,10 +30,15 @@ void handle_remember(lua_State *L, int index);
 /* NULL for any other value. */
 struct handle *handle_test(lua_State *L, int index);
 
+bool handle_is_usable(const struct handle *handle);
+
 /* The object, or an error if it is gone or belongs to the parent of a forked process. */
 void *handle_object(lua_State *L, const struct handle *handle);
 
 int handle_finalize(lua_State *L);
+
+/* For a state that is closing, where nothing is finalized twice. */
+void handle_finalize_rest(lua_State *L, const struct codec *codec);
 int handle_equals(lua_State *L);
 
 /* Pushes a userdata that releases `*slot` when it is collected, for objects without a handle. */

@@ -102,7 +102,7 @@ void exports_resolve_task(lua_State *L, const struct codec *codec) {
     lua_pushlstring(L, name, (size_t)(end - name));
   }
   take_steps(L, end, name + size, '.');
-  if (!lua_isfunction(L, -1) && !lua_istable(L, -1)) {
+  if (!is_callable(L, -1)) {
     error_raise(L, codec, FAILURE_TRANSFER, "module '%s' has no function '%s'",
                 lua_pushlstring(L, name, (size_t)(end - name)), end + 1);
   }

@@ -39,8 +39,9 @@ static int share_loader(lua_State *L) {
   struct codec *codec = codec_find(L);
   struct handle *handle = handle_new(L, codec, OBJECT_SHARE);
   struct message message = {0};
-  transfer_encode(L, codec, &(struct encoding){.first = 1, .count = 1, .noun = "its loader"},
-                  &message);
+  struct encoding encoding = {
+      .first = 1, .count = 1, .noun = "its loader", .loaded_module = lua_tostring(L, 2)};
+  transfer_encode(L, codec, &encoding, &message);
   handle_adopt(L, handle, parcel_new(&message));
   return 1;
 }
@@ -51,12 +52,17 @@ static int load_module(lua_State *L) {
   }
   const struct parcel *parcel = handle_object(L, lua_touserdata(L, lua_upvalueindex(1)));
   transfer_decode(L, codec_of(L), &parcel->message, DECODE_RESULT);
+  if (lua_type(L, 1) == LUA_TSTRING) {
+    lua_pushvalue(L, 1);
+    lua_pushvalue(L, -2);
+    codec_remember(L, codec_of(L), TABLE_LOADERS);
+  }
   lua_insert(L, 1);
   lua_call(L, lua_gettop(L) - 1, 1);
   return 1;
 }
 
-/* Replaces the loader on top with what travels for it. */
+/* Replaces the loader on top, which its name is beneath, with what travels for it. */
 static void pack_loader(lua_State *L, const struct codec *codec) {
   lua_CFunction function = lua_tocfunction(L, -1);
   bool has_upvalue = function && lua_getupvalue(L, -1, 1);
@@ -69,7 +75,8 @@ static void pack_loader(lua_State *L, const struct codec *codec) {
     lua_pop(L, has_upvalue);
     lua_pushcfunction(L, share_loader);
     lua_insert(L, -2);
-    if (codec_try(L, codec, 1, 1)) return;
+    lua_pushvalue(L, -3);
+    if (codec_try(L, codec, 2, 1)) return;
     if (lua_istable(L, -1))
       lua_getfield(L, -1, "message");
     else
@@ -157,8 +164,26 @@ static void install_loaders(lua_State *L, const struct codec *codec, int loaders
   }
 }
 
+void search_path_keep_changes(lua_State *L, struct codec *codec) {
+  adopt(L, codec, codec->search_path);
+}
+
+/* Writing is as cheap as looking whether an earlier task has changed them. */
+static void undo_changes(lua_State *L, const struct codec *codec) {
+  codec_push_table(L, codec, TABLE_SEARCH_PATH);
+  codec_push_table(L, codec, TABLE_PACKAGE);
+  lua_rawgeti(L, -2, KEPT_PATH);
+  lua_setfield(L, -2, "path");
+  lua_rawgeti(L, -2, KEPT_CPATH);
+  lua_setfield(L, -2, "cpath");
+  lua_pop(L, 2);
+}
+
 void search_path_apply(lua_State *L, struct codec *codec, struct search_path *path) {
-  if (path == codec->search_path) return;
+  if (path == codec->search_path) {
+    undo_changes(L, codec);
+    return;
+  }
   int top = lua_gettop(L);
   codec_push_table(L, codec, TABLE_PACKAGE);
   transfer_decode(L, codec, &path->message, DECODE_RESULT);

@@ -9,3 +9,6 @@ struct search_path;
 struct search_path *search_path_current(lua_State *L, struct codec *codec);
 
 void search_path_apply(lua_State *L, struct codec *codec, struct search_path *path);
+
+/* What `init` has changed stays, until a submitter's own paths change. */
+void search_path_keep_changes(lua_State *L, struct codec *codec);

@@ -14,7 +14,7 @@ static int sweep(lua_State *L) {
   for (lua_pushnil(L); lua_next(L, 2); lua_settop(L, 3)) {
     lua_rawgeti(L, 4, ENTRY_KEEPER);
     const void *parcel = keeper_object(L, -1);
-    if (parcel && object_is_held(parcel)) {
+    if (parcel && object_hold_count(parcel) > 0) {
       codec->sweeps_shared = true;
     } else {
       lua_pushnil(L);

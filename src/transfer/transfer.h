@@ -14,6 +14,7 @@ struct encoding {
   /* Set to a borrowed label if the first value is a function that was copied. It lasts as long as
    * that function and the message do. */
   struct label *label;
+  const char *loaded_module; /* one that the value is to load, and so cannot mention by name */
 };
 
 /* Fills `message`, or raises and leaves it alone. */

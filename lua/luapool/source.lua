@@ -1,0 +1,89 @@
+--- Where a batch takes its items from: a list, or an iterator function.
+local check = require("luapool.check")
+local core = require("luapool.core")
+
+-- An iterator that takes this long over one chunk may be waiting for its input.
+local SLOW_SECONDS = 0.002
+
+---@class luapool.Items
+---@field first integer the index of the first
+---@field count integer
+---@field values table<integer, any>
+---@field sealed_at integer[] the positions of values that are shares of the real item
+
+---@class luapool.Source
+---@field list table?
+---@field iterator function?
+---@field total integer? unknown for an iterator
+---@field taken integer
+---@field is_exhausted boolean
+---@field is_slow boolean?
+local Source = {}
+Source.__index = Source
+
+---@param call string
+---@param given table|function
+---@return luapool.Source
+function Source.new(call, given)
+  if type(given) == "function" then
+    return setmetatable({ iterator = given, taken = 0, is_exhausted = false }, Source)
+  end
+  local total = rawget(given, "n") or #given
+  check.value(call, "the list's n", total, check.integer(0))
+  if
+    total == 0
+    and rawget(given, "n") == nil
+    and next(given) ~= nil
+    and not getmetatable(given)
+  then
+    check.raise("%s: the table has keys, but no items from 1 on; pass a list", call)
+  end
+  total = math.tointeger(total)
+  return setmetatable({ list = given, total = total, taken = 0, is_exhausted = total == 0 }, Source)
+end
+
+---An iterator may hand out the same table each time, so a table is copied as it comes.
+---@param items luapool.Items
+---@param size integer
+function Source:iterate(items, size)
+  local values, began, next_look = items.values, core.now(), 1
+  for item in self.iterator do
+    local count = items.count + 1
+    if type(item) == "table" then
+      local crosses, sealed = pcall(core.seal, item, "the item")
+      if crosses then
+        item, items.sealed_at[#items.sealed_at + 1] = sealed, count
+      end
+    end
+    values[count], items.count = item, count
+    if count == next_look then
+      self.is_slow, next_look = core.now() - began > SLOW_SECONDS, count + math.min(count, 64)
+    end
+    if count == size or self.is_slow then
+      return
+    end
+  end
+  self.is_exhausted = true
+end
+
+---Up to `size` items, and the error that the iterator raised after them, if it did.
+---@param size integer
+---@return luapool.Items
+---@return luapool.Error?
+function Source:take(size)
+  local items = { first = self.taken + 1, count = 0, sealed_at = {} }
+  local succeeded, err = true, nil
+  if self.list then
+    items.count = math.min(size, self.total - self.taken)
+    items.values =
+      table.move(self.list, items.first, self.taken + items.count, 1, core.new_list(items.count))
+  else
+    items.values = {}
+    succeeded, err = xpcall(self.iterate, core.capture_error, self, items, size)
+  end
+  self.taken = self.taken + items.count
+  self.is_exhausted = self.is_exhausted or self.taken == self.total or not succeeded
+  return items, not succeeded and core.capture_error(err) or nil
+end
+
+return Source

@@ -1,0 +1,86 @@
+#include "core/launcher.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "core/platform.h"
+
+static struct launcher {
+  pthread_mutex_t turn; /* one user at a time; guards `thread` and `users` */
+  pthread_mutex_t lock;
+  pthread_cond_t changed;
+  pthread_t thread;
+  int users;
+  bool has_request;
+  int (*action)(void *argument); /* NULL asks it to end */
+  void *argument;
+  int result;
+} launcher = {.turn = PTHREAD_MUTEX_INITIALIZER,
+              .lock = PTHREAD_MUTEX_INITIALIZER,
+              .changed = PTHREAD_COND_INITIALIZER};
+
+static _Thread_local bool has_entered;
+
+static void *serve(void *unused) {
+  platform_name_thread("luapool-launch");
+  pthread_mutex_lock(&launcher.lock);
+  for (bool goes_on = true; goes_on;) {
+    while (!launcher.has_request) pthread_cond_wait(&launcher.changed, &launcher.lock);
+    goes_on = launcher.action != NULL;
+    if (goes_on) launcher.result = launcher.action(launcher.argument);
+    launcher.has_request = false;
+    pthread_cond_broadcast(&launcher.changed);
+  }
+  pthread_mutex_unlock(&launcher.lock);
+  return unused;
+}
+
+static int request(int (*action)(void *argument), void *argument) {
+  pthread_mutex_lock(&launcher.lock);
+  launcher.action = action;
+  launcher.argument = argument;
+  launcher.has_request = true;
+  pthread_cond_broadcast(&launcher.changed);
+  while (launcher.has_request) pthread_cond_wait(&launcher.changed, &launcher.lock);
+  int result = launcher.result;
+  pthread_mutex_unlock(&launcher.lock);
+  return result;
+}
+
+int launcher_enter(void) {
+  pthread_mutex_lock(&launcher.turn);
+  int error = launcher.users > 0 ? 0 : pthread_create(&launcher.thread, NULL, serve, NULL);
+  has_entered = error == 0;
+  launcher.users += has_entered;
+  pthread_mutex_unlock(&launcher.turn);
+  return error;
+}
+
+void launcher_leave(void) {
+  if (!has_entered) return;
+  has_entered = false;
+  pthread_mutex_lock(&launcher.turn);
+  if (--launcher.users == 0) {
+    request(NULL, NULL);
+    pthread_join(launcher.thread, NULL);
+  }
+  pthread_mutex_unlock(&launcher.turn);
+}
+
+int launcher_call(int (*action)(void *argument), void *argument) {
+  if (!has_entered) return action(argument);
+  pthread_mutex_lock(&launcher.turn);
+  int result = request(action, argument);
+  pthread_mutex_unlock(&launcher.turn);
+  return result;
+}
+
+void launcher_reset_after_fork(void) {
+  pthread_mutex_init(&launcher.turn, NULL);
+  pthread_mutex_init(&launcher.lock, NULL);
+  pthread_cond_init(&launcher.changed, NULL);
+  launcher.users = 0;
+  launcher.has_request = false;
+  has_entered = false;
+}
