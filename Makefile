@@ -26,7 +26,7 @@ AFTER_SETUP := $(filter setup,$(MAKECMDGOALS))
 export LUA_PATH_5_4 := $(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(OTHER_PATH);
 export LUA_CPATH_5_4 := $(abspath $(BUILD))/?.so;$(OTHER_CPATH);
 
-.PHONY: all setup demo install uninstall clean
+.PHONY: all setup demo install install-modules uninstall clean
 all: $(MODULE)
 
 setup:
@@ -47,12 +47,18 @@ $(MODULE): $(OBJECTS)
 demo: all
 	$(LUA) scripts/examples/demo.lua
 
-install: all
+install-modules: all
 	cd lua && find luapool -name '*.lua' -exec install -D -m 644 {} '$(abspath $(DESTDIR)$(LUADIR))/{}' \;
 	install -D -m 755 $(MODULE) '$(DESTDIR)$(LIBDIR)/luapool/core.so'
 
+install: install-modules
+	mkdir -p '$(DESTDIR)$(BINDIR)'
+	sed 's|^-- PATHS.*|package.path, package.cpath = [[$(abspath $(LUADIR))/?.lua;$(abspath $(LUADIR))/?/init.lua;]] .. package.path, [[$(abspath $(LIBDIR))/?.so;]] .. package.cpath|' \
+	  scripts/luapool > '$(DESTDIR)$(BINDIR)/luapool'
+	chmod 755 '$(DESTDIR)$(BINDIR)/luapool'
+
 uninstall:
-	rm -rf '$(DESTDIR)$(LUADIR)/luapool' '$(DESTDIR)$(LIBDIR)/luapool'
+	rm -rf '$(DESTDIR)$(LUADIR)/luapool' '$(DESTDIR)$(LIBDIR)/luapool' '$(DESTDIR)$(BINDIR)/luapool'
 
 clean:
 	rm -rf $(BUILD)

@@ -51,17 +51,23 @@ describe("a new pool", function()
   end)
 
   it("warns when an unbounded queue puts max out of reach", function()
-    assert.matches("WARN.*growth", helpers.logged(function()
-      testing.pool({ core = 1, max = 2, queue = math.huge })
-    end))
+    assert.matches(
+      "WARN.*growth",
+      helpers.logged(function()
+        testing.pool({ core = 1, max = 2, queue = math.huge })
+      end)
+    )
   end)
 
   it("does not warn when max is within reach of an unbounded queue", function()
-    assert.equal("", helpers.logged(function()
-      testing.pool({ core = 1, max = 2, queue = math.huge, growth = "eager" })
-      testing.pool({ core = 2, queue = math.huge })
-      testing.pool({ core = 0, queue = math.huge })
-    end))
+    assert.equal(
+      "",
+      helpers.logged(function()
+        testing.pool({ core = 1, max = 2, queue = math.huge, growth = "eager" })
+        testing.pool({ core = 2, queue = math.huge })
+        testing.pool({ core = 0, queue = math.huge })
+      end)
+    )
   end)
 end)
 

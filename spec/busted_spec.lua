@@ -18,9 +18,12 @@ describe("luapool.busted", function()
 
   it("shows both values when a future resolves to another", function()
     local future = testing.pool():submit(string.upper, "left")
-    assert.matches("right.*LEFT", complaint(function()
-      assert.resolves_to(future, "right")
-    end))
+    assert.matches(
+      "right.*LEFT",
+      complaint(function()
+        assert.resolves_to(future, "right")
+      end)
+    )
   end)
 
   it("shows the worker's traceback when a future fails instead", function()
@@ -30,9 +33,12 @@ describe("luapool.busted", function()
     local future = testing.pool():submit(function()
       explode()
     end)
-    assert.matches("boom.*stack traceback:.*explode", complaint(function()
-      assert.resolves_to(future, 1)
-    end))
+    assert.matches(
+      "boom.*stack traceback:.*explode",
+      complaint(function()
+        assert.resolves_to(future, 1)
+      end)
+    )
   end)
 
   it("matches a failure by its kind and its message", function()
@@ -40,15 +46,21 @@ describe("luapool.busted", function()
     assert.fails_with(future, "error")
     assert.fails_with(future, "error", "%d+%% full")
     assert.is_not.fails_with(future, "timeout")
-    assert.matches("disk 100%% full.*stack traceback", complaint(function()
-      assert.fails_with(future, "error", "network")
-    end))
+    assert.matches(
+      "disk 100%% full.*stack traceback",
+      complaint(function()
+        assert.fails_with(future, "error", "network")
+      end)
+    )
   end)
 
   it("says what a future resolved to when it should have failed", function()
-    assert.matches("resolved to.*42", complaint(function()
-      assert.fails_with(testing.pool():submit(math.abs, -42), "error")
-    end))
+    assert.matches(
+      "resolved to.*42",
+      complaint(function()
+        assert.fails_with(testing.pool():submit(math.abs, -42), "error")
+      end)
+    )
   end)
 
   it("gives up on a future at its deadline, negated or not", function()
@@ -57,12 +69,18 @@ describe("luapool.busted", function()
       testing.timeout = timeout
     end)
     testing.timeout = 0.01
-    assert.matches("to settle within 0.01 s", complaint(function()
-      assert.resolves_to(promise, 1)
-    end))
-    assert.matches("to settle within", complaint(function()
-      assert.is_not.fails_with(promise, "error")
-    end))
+    assert.matches(
+      "to settle within 0.01 s",
+      complaint(function()
+        assert.resolves_to(promise, 1)
+      end)
+    )
+    assert.matches(
+      "to settle within",
+      complaint(function()
+        assert.is_not.fails_with(promise, "error")
+      end)
+    )
   end)
 
   it("retries a condition, or a function of assertions, until it holds", function()
@@ -73,11 +91,14 @@ describe("luapool.busted", function()
     assert.eventually(function()
       assert.equal(6, counter:add())
     end)
-    assert.matches("within 0.01 s.*not yet", complaint(function()
-      assert.eventually(function()
-        error("not yet")
-      end, 0.01)
-    end))
+    assert.matches(
+      "within 0.01 s.*not yet",
+      complaint(function()
+        assert.eventually(function()
+          error("not yet")
+        end, 0.01)
+      end)
+    )
   end)
 
   it("refuses a spy in a task", function()
@@ -105,7 +126,9 @@ describe("luapool.busted", function()
 
   it("stops a pool with its test, and one from setup with its block", function()
     local scratch <close> = helpers.scratch()
-    local file = scratch.file("scope_spec.lua", [[
+    local file = scratch.file(
+      "scope_spec.lua",
+      [[
       local testing = require("luapool.busted")
       local of_block, of_test
       local of_each = {}
@@ -123,7 +146,8 @@ describe("luapool.busted", function()
         end)
       end)
       it("after", function() assert.equal("terminated", of_block:state()) end)
-    ]])
+    ]]
+    )
     local run = helpers.shell(('%s "$(command -v busted)" %s'):format(helpers.LUA, file))
     assert.matches("3 successes / 0 failures / 0 errors", run.stdout)
   end)

@@ -99,22 +99,34 @@ describe("io.popen in a worker", function()
     end)
   end)
 
-  it("lets the command see what the task has written to a file", function()
-    local scratch <close> = helpers.scratch()
-    assert_like_stock(function(path)
-      local file <close> = io.open(path, "w")
-      file:write("not flushed")
-      local pipe <close> = io.popen("cat " .. path)
-      return pipe:read("a")
-    end, scratch.file("data"))
+  it("does not wait for a stream that another task is reading", function()
+    local pool, reading = testing.pool({ max = 2 }), luapool.promise()
+    pool:execute(function()
+      local pipe <close> = io.popen("exec sleep 600")
+      reading:resolve()
+      pipe:read("a")
+    end)
+    reading:get(helpers.PATIENCE)
+    assert.resolves_to(
+      pool:submit(function()
+        local pipe <close> = io.popen("echo started")
+        return pipe:read("l")
+      end),
+      "started"
+    )
   end)
 
   it("does not leak one pipe into the child of another", function()
-    assert.resolves_to(stopping.pool():submit(function()
-      local first = io.popen("cat", "w")
-      local _ <close> = io.popen("cat", "w")
-      return first:close()
-    end), true, "exit", 0)
+    assert.resolves_to(
+      stopping.pool():submit(function()
+        local first = io.popen("cat", "w")
+        local _ <close> = io.popen("cat", "w")
+        return first:close()
+      end),
+      true,
+      "exit",
+      0
+    )
   end)
 
   it("gives its child the signal mask and dispositions that the script's children get", function()
@@ -125,9 +137,15 @@ describe("io.popen in a worker", function()
   end)
 
   for name, block in pairs({
-    reading = function(pipe) pipe:read("a") end,
-    closing = function(pipe) pipe:close() end,
-    sleeping = function() luapool.sleep(math.huge) end,
+    reading = function(pipe)
+      pipe:read("a")
+    end,
+    closing = function(pipe)
+      pipe:close()
+    end,
+    sleeping = function()
+      luapool.sleep(math.huge)
+    end,
   }) do
     it("has its child killed when the task is stopped while " .. name, function()
       local pool = stopping.pool()
@@ -155,12 +173,17 @@ describe("io.popen in a worker", function()
   end)
 
   it("is stopped while it reads from a child that init started", function()
-    local pool = stopping.pool({ init = function(worker)
-      worker.state.pipe = io.popen("sleep 8")
-    end })
-    assert.fails_with(pool:with({ time_limit = 0.05 }):submit(function()
-      return luapool.worker().state.pipe:read("l")
-    end), "time_limit")
+    local pool = stopping.pool({
+      init = function(worker)
+        worker.state.pipe = io.popen("sleep 8")
+      end,
+    })
+    assert.fails_with(
+      pool:with({ time_limit = 0.05 }):submit(function()
+        return luapool.worker().state.pipe:read("l")
+      end),
+      "time_limit"
+    )
     stopping.await_idle(pool)
   end)
 
@@ -170,8 +193,13 @@ describe("io.popen in a worker", function()
       luapool.worker().state.pipe = io.popen("read code; exit $code", "w")
     end)
     helpers.hold(pool, luapool.promise():timeout(1000)):interrupt()
-    assert.resolves_to(pool:submit(function()
-      return luapool.worker().state.pipe:write("7\n"):close()
-    end), nil, "exit", 7)
+    assert.resolves_to(
+      pool:submit(function()
+        return luapool.worker().state.pipe:write("7\n"):close()
+      end),
+      nil,
+      "exit",
+      7
+    )
   end)
 end)

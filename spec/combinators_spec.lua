@@ -63,9 +63,12 @@ describe("luapool.all", function()
 
   it("runs its tasks when it is awaited on their only worker", function()
     local pool = testing.pool({ core = 1 })
-    assert.resolves_to(pool:submit(function()
-      return luapool.all({ pool:submit(math.abs, -1), pool:submit(math.abs, -2) }):get()
-    end), { 1, 2, n = 2 })
+    assert.resolves_to(
+      pool:submit(function()
+        return luapool.all({ pool:submit(math.abs, -1), pool:submit(math.abs, -2) }):get()
+      end),
+      { 1, 2, n = 2 }
+    )
   end)
 
   it("is reported once when nobody looks at its failure", function()
@@ -136,13 +139,16 @@ describe("luapool.as_completed", function()
 
   it("runs its tasks when it is used on their only worker", function()
     local pool = testing.pool({ core = 1 })
-    assert.resolves_to(pool:submit(function()
-      local first, total = pool:submit(math.abs, -1), 0
-      for _, future in luapool.as_completed({ first:and_then(math.abs), first }) do
-        total = total + future:get()
-      end
-      return total
-    end), 2)
+    assert.resolves_to(
+      pool:submit(function()
+        local first, total = pool:submit(math.abs, -1), 0
+        for _, future in luapool.as_completed({ first:and_then(math.abs), first }) do
+          total = total + future:get()
+        end
+        return total
+      end),
+      2
+    )
   end)
 
   it("names a negative or NaN timeout", function()

@@ -15,18 +15,28 @@ end
 
 describe("a program that opens and closes Lua states", function()
   it("has each state's work finished when that state closes", function()
-    assert_prints("open 1\ndone 1\nopen 2\ndone 2\nopen 3\ndone 3\n", embed([[
+    assert_prints(
+      "open 1\ndone 1\nopen 2\ndone 2\nopen 3\ndone 3\n",
+      embed(
+        [[
       local _, round = ...
       print("open " .. round)
       luapool.single():execute(function()
         luapool.sleep(0.01)
         print("done " .. round)
       end)
-    ]], 1, 3))
+    ]],
+        1,
+        3
+      )
+    )
   end)
 
   it("can use every kind of pool in states on several threads", function()
-    assert_prints(("ok\n"):rep(4 * 15), embed([[
+    assert_prints(
+      ("ok\n"):rep(4 * 15),
+      embed(
+        [[
       local thread, round = ...
       local pool, channel = luapool.fixed(2), luapool.channel(0)
       assert(pool:map(math.abs, { -thread, -round })[2] == round)
@@ -36,11 +46,16 @@ describe("a program that opens and closes Lua states", function()
       luapool.new({ daemon = true }):execute(luapool.sleep, math.huge)
       luapool.cached():execute(function() print(channel:receive()) end)
       pool:schedule(0, function() channel:send("ok") end):get()
-    ]], 4, 15))
+    ]],
+        4,
+        15
+      )
+    )
   end)
 
   it("keeps no thread, descriptor or pool of a closed state", function()
-    local run = embed([[
+    local run = embed(
+      [[
       local function count(directory)
         local list <close> = io.popen(("ls /proc/$PPID/%s | wc -l"):format(directory))
         return list:read("n")
@@ -52,7 +67,10 @@ describe("a program that opens and closes Lua states", function()
       local threads = io.open("/proc/self/status"):read("a"):match("Threads:%s*(%d+)")
       print(pools, threads, count("fd"))
       luapool.fork(os.time)
-    ]], 1, 20)
+    ]],
+      1,
+      20
+    )
     assert.same({ 0, "" }, { run.status, run.stderr })
     local first = run.stdout:match("^0\t.-\n")
     local threads, descriptors = first:match("(%d+)\t(%d+)\n")
@@ -69,7 +87,10 @@ describe("a program that opens and closes Lua states", function()
   end)
 
   it("leaves one state's pools and timers alone when another closes", function()
-    assert_prints("running\tlate\n", embed([[
+    assert_prints(
+      "running\tlate\n",
+      embed(
+        [[
       if ... == 2 then
         local pool = luapool.single({ name = "brief" })
         repeat luapool.sleep(0.001) until luapool.pool("lasting")
@@ -80,11 +101,17 @@ describe("a program that opens and closes Lua states", function()
       local timer = pool:schedule(0.1, string.lower, "LATE")
       brief:await_termination()
       print(pool:state(), timer:get())
-    ]], 2))
+    ]],
+        2
+      )
+    )
   end)
 
   it("rejects a task for the pool of a state that has closed, and keeps its results", function()
-    assert_prints("rejected\t1\n", embed([[
+    assert_prints(
+      "rejected\t1\n",
+      embed(
+        [[
       if ... == 2 then
         local pool = luapool.single({ name = "brief" })
         return pool:invoke(function()
@@ -97,11 +124,17 @@ describe("a program that opens and closes Lua states", function()
       local future = brief:submit(math.abs, -1)
       brief:await_termination()
       print(select(2, pcall(brief.submit, brief, os.time)).kind, future:get())
-    ]], 2))
+    ]],
+        2
+      )
+    )
   end)
 
   it("does not take a wait that another open state will end for a deadlock", function()
-    assert_prints("from the other state\n", embed([[
+    assert_prints(
+      "from the other state\n",
+      embed(
+        [[
       if ... == 2 then
         repeat luapool.sleep(0.001) until luapool.pool("lasting")
         local message = luapool.pool("lasting"):submit(function()
@@ -112,7 +145,10 @@ describe("a program that opens and closes Lua states", function()
       end
       local pool = luapool.single({ name = "lasting" })
       repeat luapool.sleep(0.001) until pool:stats().done == 1
-    ]], 2))
+    ]],
+        2
+      )
+    )
   end)
 end)
 
@@ -120,7 +156,9 @@ describe("a child after fork", function()
   local it = stopping.SANITIZER == "thread" and pending or it
 
   it("gets an error that says so from each inherited handle", function()
-    assert_prints("exit\t0\n1\n", embed([[
+    assert_prints(
+      "exit\t0\n1\n",
+      embed([[
       local pool, channel, gate = luapool.single(), luapool.channel(), luapool.promise()
       local future, view = pool:submit(function() return gate:get() end), pool:with({ name = "a" })
       local child = fork()
@@ -140,11 +178,14 @@ describe("a child after fork", function()
       print(wait(child))
       gate:resolve(1)
       print(future:get())
-    ]]))
+    ]])
+    )
   end)
 
   it("exits without waiting for, running or reporting the parent's work", function()
-    assert_prints("exit\t0\nran once\n", embed([[
+    assert_prints(
+      "exit\t0\nran once\n",
+      embed([[
       local pool <close> = luapool.single()
       local gate = luapool.promise()
       local failed = pool:submit(error, "the parent's")
@@ -158,11 +199,14 @@ describe("a child after fork", function()
       failed:result()
       timer:cancel()
       gate:resolve()
-    ]]))
+    ]])
+    )
   end)
 
   it("can print and collect inherited handles", function()
-    assert_prints("exit\t0\n", embed([[
+    assert_prints(
+      "exit\t0\n",
+      embed([[
       local pool = luapool.single()
       local handles = { pool, pool:submit(os.time), luapool.channel(), luapool.store() }
       pool = nil
@@ -171,11 +215,14 @@ describe("a child after fork", function()
       for _, handle in ipairs(handles) do assert(tostring(handle)) end
       handles = nil
       collectgarbage()
-    ]]))
+    ]])
+    )
   end)
 
   it("can make pools of its own, and finishes their work at exit", function()
-    assert_prints("0\t1\t2\ttime_limit\t3\nat exit\nexit\t0\n", embed([[
+    assert_prints(
+      "0\t1\t2\ttime_limit\t3\nat exit\nexit\t0\n",
+      embed([[
       local inherited = luapool.single({ name = "work" })
       inherited:schedule(0.001, luapool.fork, os.time):get():get()
       luapool.fork(os.time):get()
@@ -190,11 +237,14 @@ describe("a child after fork", function()
       print(pools, pool:schedule(0.001, math.abs, -1):get(), luapool.fork(math.abs, -2):get(),
         select(2, limited:result()).kind, called)
       pool:execute(function() luapool.sleep(0.01); print("at exit") end)
-    ]]))
+    ]])
+    )
   end)
 
   it("inherits no lock from busy workers", function()
-    assert_prints(("exit0"):rep(30), embed([[
+    assert_prints(
+      ("exit0"):rep(30),
+      embed([[
       local pool, stop = luapool.fixed(2), luapool.counter()
       for _ = 1, 2 do
         pool:execute(function()
@@ -213,6 +263,7 @@ describe("a child after fork", function()
         io.write(wait(child))
       end
       stop:add()
-    ]]))
+    ]])
+    )
   end)
 end)

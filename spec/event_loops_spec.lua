@@ -59,11 +59,13 @@ describe("future:on_done", function()
 
   it("raises a callback's error from dispatch and keeps the other callbacks", function()
     local calls = 0
-    resolved():on_done(function()
-      error("callback", 0)
-    end):on_done(function()
-      calls = calls + 1
-    end)
+    resolved()
+      :on_done(function()
+        error("callback", 0)
+      end)
+      :on_done(function()
+        calls = calls + 1
+      end)
     assert.equal("callback", helpers.raised(luapool.dispatch))
     assert.equal(0, luapool.dispatch())
     assert.equal(1, calls)
@@ -77,13 +79,17 @@ describe("future:on_done", function()
   end)
 
   it("works in a task", function()
-    assert.resolves_to(testing.pool({ core = 2 }):submit(function()
-      local result
-      luapool.fork(math.abs, -3):on_done(function(future)
-        result = future:get()
-      end)
-      return luapool.dispatch(math.huge), result
-    end), 0, 3)
+    assert.resolves_to(
+      testing.pool({ core = 2 }):submit(function()
+        local result
+        luapool.fork(math.abs, -3):on_done(function(future)
+          result = future:get()
+        end)
+        return luapool.dispatch(math.huge), result
+      end),
+      0,
+      3
+    )
   end)
 
   it("does not leave one task's callbacks to the next", function()
@@ -174,9 +180,12 @@ describe("future:await", function()
   end)
 
   it("blocks at the top of a task", function()
-    assert.resolves_to(testing.pool({ core = 1 }):submit(function()
-      return luapool.fork(math.abs, -3):await()
-    end), 3)
+    assert.resolves_to(
+      testing.pool({ core = 1 }):submit(function()
+        return luapool.fork(math.abs, -3):await()
+      end),
+      3
+    )
   end)
 
   it("takes a timeout, as get does", function()
@@ -195,7 +204,9 @@ end)
 
 describe("in a LuaSocket loop", function()
   it("the pollable is readable exactly while callbacks are due", function()
-    prints("0\t1\t1\t0\n", [[
+    prints(
+      "0\t1\t1\t0\n",
+      [[
       local socket, promise = require("socket"), luapool.promise()
       local function readable(timeout)
         return #socket.select({ luapool.pollable() }, nil, timeout)
@@ -206,11 +217,14 @@ describe("in a LuaSocket loop", function()
       local due, still = readable(), readable(0)
       luapool.dispatch()
       print(before, due, still, readable(0))
-    ]])
+    ]]
+    )
   end)
 
   it("the pollable is readable for what was due before it was first used", function()
-    prints("1\n1\n0\n", [[
+    prints(
+      "1\n1\n0\n",
+      [[
       local socket, promise = require("socket"), luapool.promise()
       local function readable() return #socket.select({ luapool.pollable() }, nil, 0) end
       promise:on_done(error):on_done(type):resolve()
@@ -219,11 +233,14 @@ describe("in a LuaSocket loop", function()
       print(readable())
       luapool.dispatch()
       print(readable())
-    ]])
+    ]]
+    )
   end)
 
   it("one select serves a socket and a pool", function()
-    prints("HELLO\n", [[
+    prints(
+      "HELLO\n",
+      [[
       local socket = require("socket")
       local server = assert(socket.bind("127.0.0.1", 0))
       local client = assert(socket.connect("127.0.0.1", (select(2, server:getsockname()))))
@@ -239,7 +256,8 @@ describe("in a LuaSocket loop", function()
         if ready[pollable] then luapool.dispatch() end
       until ready[client]
       print((client:receive()))
-    ]])
+    ]]
+    )
   end)
 end)
 
@@ -285,15 +303,20 @@ describe("in a cqueues loop", function()
   end
 
   it("await lets the other coroutines run", function()
-    loop_prints("tick\n", [[
+    loop_prints(
+      "tick\n",
+      [[
       local gate = luapool.promise()
       loop:wrap(function() print(pool:submit(function() return gate:get() end):await()) end)
       loop:wrap(function() cqueues.sleep(0.005); gate:resolve("tick") end)
-    ]])
+    ]]
+    )
   end)
 
   it("many coroutines await again and again", function()
-    loop_prints("2000\n", [[
+    loop_prints(
+      "2000\n",
+      [[
       local finished = 0
       for _ = 1, 100 do
         loop:wrap(function()
@@ -304,43 +327,55 @@ describe("in a cqueues loop", function()
           if finished == 2000 then print(finished) end
         end)
       end
-    ]])
+    ]]
+    )
   end)
 
   it("await raises a failure or a timeout in its own coroutine", function()
-    loop_prints("error\ntimeout\n", [[
+    loop_prints(
+      "error\ntimeout\n",
+      [[
       local never = luapool.promise()
       loop:wrap(function()
         for _, future in ipairs({ pool:schedule(0.005, error, "boom"), never:timeout(0.02) }) do
           print(select(2, pcall(future.await, future)).kind)
         end
       end)
-    ]])
+    ]]
+    )
   end)
 
   it("await works in a nested loop", function()
-    loop_prints("1\n2\n", [[
+    loop_prints(
+      "1\n2\n",
+      [[
       loop:wrap(function()
         local inner = cqueues.new()
         inner:wrap(function() print(pool:schedule(0.005, math.abs, 1):await()) end)
         assert(inner:loop())
         print(pool:schedule(0.005, math.abs, 2):await())
       end)
-    ]])
+    ]]
+    )
   end)
 
   it("await works in a generator made by cqueues.auxlib", function()
-    loop_prints("1\n", [[
+    loop_prints(
+      "1\n",
+      [[
       loop:wrap(function()
         print(require("cqueues.auxlib").wrap(function()
           coroutine.yield(pool:schedule(0.005, math.abs, 1):await())
         end)())
       end)
-    ]])
+    ]]
+    )
   end)
 
   it("await needs no descriptors beyond those of its first use", function()
-    loop_prints("true\n", [[
+    loop_prints(
+      "true\n",
+      [[
       local function descriptors()
         local count = 0
         for _ in require("lfs").dir("/proc/self/fd") do count = count + 1 end
@@ -352,15 +387,19 @@ describe("in a cqueues loop", function()
         for _ = 1, 30 do pool:schedule(0.001, type, 1):await() end
         print(descriptors() == before)
       end)
-    ]])
+    ]]
+    )
   end)
 
   it("the pollable wakes a coroutine that dispatches", function()
-    loop_prints("3\n", [[
+    loop_prints(
+      "3\n",
+      [[
       pool:schedule(0.005, math.abs, -3):on_done(function(future) print(future:get()) end)
       loop:wrap(function()
         repeat cqueues.poll(luapool.pollable()) until luapool.dispatch() == 0
       end)
-    ]])
+    ]]
+    )
   end)
 end)

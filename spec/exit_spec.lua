@@ -34,18 +34,23 @@ describe("a script that ends", function()
   end)
 
   it("finishes stages, forks and the pools that its tasks make", function()
-    assert_prints("STAGE\nfork\ninner\n", run_script([[
+    assert_prints(
+      "STAGE\nfork\ninner\n",
+      run_script([[
       luapool.single():submit(function() luapool.sleep(0.02); return "stage" end)
         :and_then(string.upper, luapool.single()):and_then(print)
         :and_then(function() return luapool.common():submit(print, "fork") end)
         :and_then(function()
           luapool.single():execute(function() luapool.sleep(0.02); print("inner") end)
         end)
-    ]]))
+    ]])
+    )
   end)
 
   it("keeps pools open for each other, whichever was made first", function()
-    assert_prints("done\n", run_script([[
+    assert_prints(
+      "done\n",
+      run_script([[
       local pools = { luapool.single(), luapool.single() }
       local function bounce(left)
         if left == 0 then return print("done") end
@@ -53,11 +58,14 @@ describe("a script that ends", function()
         pools[left % 2 + 1]:execute(bounce, left - 1)
       end
       bounce(20)
-    ]]))
+    ]])
+    )
   end)
 
   it("lets a producer and a consumer in different pools finish", function()
-    assert_prints("5050\n", run_script([[
+    assert_prints(
+      "5050\n",
+      run_script([[
       local channel = luapool.channel(0)
       luapool.single():execute(function()
         local total = 0
@@ -69,26 +77,33 @@ describe("a script that ends", function()
         for i = 1, 100 do channel:send(i) end
         channel:close()
       end)
-    ]]))
+    ]])
+    )
   end)
 
   it("runs on_exit and then on_terminated", function()
-    assert_prints("on_exit\non_terminated\n", run_script([[
+    assert_prints(
+      "on_exit\non_terminated\n",
+      run_script([[
       pool = luapool.single({
         on_exit = function() luapool.sleep(0.01); print("on_exit") end,
         on_terminated = function() luapool.sleep(0.01); print("on_terminated") end,
       })
       pool:prestart()
-    ]]))
+    ]])
+    )
   end)
 
   it("flushes the files that workers left open", function()
     local scratch <close> = helpers.scratch()
-    assert_prints("", run_script(([[
+    assert_prints(
+      "",
+      run_script(([[
       luapool.single():execute(function()
         luapool.worker().state.file = io.open(%q, "w"):write("kept")
       end)
-    ]]):format(scratch.file("out"))))
+    ]]):format(scratch.file("out")))
+    )
     assert.equal("kept", helpers.read_file(scratch.file("out")))
   end)
 
@@ -111,7 +126,11 @@ describe("a script that ends", function()
   end)
 
   it("gives an error to a finalizer that runs after the pools have ended", function()
-    assert_prints("false\nfalse\n", helpers.shell(helpers.LUA .. " -", [[
+    assert_prints(
+      "false\nfalse\n",
+      helpers.shell(
+        helpers.LUA .. " -",
+        [[
       local luapool, pool
       older = setmetatable({}, { __gc = function()
         print((pcall(pool.invoke, pool, os.time)))
@@ -119,7 +138,9 @@ describe("a script that ends", function()
       end })
       luapool = require("luapool")
       pool = luapool.single()
-    ]]))
+    ]]
+      )
+    )
   end)
 
   it("cancels timers that are not due, and logs that", function()
@@ -134,21 +155,27 @@ describe("a script that ends", function()
   end)
 
   it("ends a series that is always due, and a task that keeps scheduling itself", function()
-    assert.equal(0, run_script([[
+    assert.equal(
+      0,
+      run_script([[
       local pool = luapool.fixed(2)
       pool:at_fixed_rate(0, 0.001, luapool.sleep, 0.005)
       local function again() pool:schedule(0.05, again) end
       again()
       luapool.sleep(0.01)
-    ]]).status)
+    ]]).status
+    )
   end)
 
   it("does not wait for the deadlines of work that has finished", function()
-    assert_prints("", run_script([[
+    assert_prints(
+      "",
+      run_script([[
       local pool = luapool.single()
       kept = pool:with({ time_limit = 1000, expires = 1000 }):submit(os.time):timeout(1000)
       unused = luapool.promise():timeout(1000)
-    ]]))
+    ]])
+    )
   end)
 
   it("says once, after two seconds, what it waits for", function()
@@ -210,30 +237,38 @@ describe("a wait at exit that nothing can end", function()
   end
 
   it("does not keep the tasks queued behind it from running", function()
-    assert.equal("closed\nnext\n", run_script([[
+    assert.equal(
+      "closed\nnext\n",
+      run_script([[
       local pool = luapool.single()
       pool:execute(function()
         local _ <close> = setmetatable({}, { __close = function() print("closed") end })
         while true do pcall(luapool.sleep, math.huge) end
       end)
       pool:execute(print, "next")
-    ]]).stdout)
+    ]]).stdout
+    )
   end)
 
   it("is not assumed while a timeout will end it", function()
-    assert_prints("timeout\ntimeout\ttime_limit\n", run_script([[
+    assert_prints(
+      "timeout\ntimeout\ttime_limit\n",
+      run_script([[
       local pool, never = luapool.fixed(2), luapool.promise()
       local limited = pool:with({ time_limit = 0.2 }):submit(luapool.sleep, math.huge)
       pool:execute(function()
         print((select(2, luapool.channel():receive(0.05))))
         print(select(2, never:timeout(0.05):result()).kind, select(2, limited:result()).kind)
       end)
-    ]]))
+    ]])
+    )
   end)
 
   it("is not assumed while a task closes a pool of its own", function()
     for _ = 1, 30 do
-      assert_prints("", run_script([[
+      assert_prints(
+        "",
+        run_script([[
         local pool = luapool.fixed(2)
         for _ = 1, 2 do
           pool:execute(function()
@@ -243,7 +278,8 @@ describe("a wait at exit that nothing can end", function()
             end
           end)
         end
-      ]]))
+      ]])
+      )
     end
   end)
 
@@ -258,7 +294,9 @@ end)
 
 describe("a daemon pool at exit", function()
   it("has its tasks stopped in silence, with their handlers and on_exit run", function()
-    assert_prints("closed\non_exit\n", run_script([[
+    assert_prints(
+      "closed\non_exit\n",
+      run_script([[
       local started = luapool.promise()
       local pool = luapool.single({ daemon = true, on_exit = function() print("on_exit") end })
       pool:execute(function()
@@ -268,13 +306,17 @@ describe("a daemon pool at exit", function()
       end)
       pool:execute(print, "queued")
       started:get()
-    ]]))
+    ]])
+    )
   end)
 
   it("does not cut short the work of other pools", function()
-    assert_prints("1\n2\n3\n", run_script(THREE_TASKS .. [[
+    assert_prints(
+      "1\n2\n3\n",
+      run_script(THREE_TASKS .. [[
       luapool.single({ daemon = true }):execute(luapool.sleep, 1000)
-    ]]))
+    ]])
+    )
   end)
 
   it("is left behind, by name, when its worker is inside a C call", function()
@@ -297,13 +339,16 @@ end)
 
 describe("a pool declared <close>", function()
   it("finishes its tasks when its scope is left, even by an error", function()
-    assert_prints("task\nfalse\tfailed\n", run_script([[
+    assert_prints(
+      "task\nfalse\tfailed\n",
+      run_script([[
       print(pcall(function()
         local pool <close> = luapool.single()
         pool:execute(function() luapool.sleep(0.02); print("task") end)
         error("failed", 0)
       end))
-    ]]))
+    ]])
+    )
   end)
 
   it("stops its tasks five seconds after an error, and logs that", function()
@@ -321,14 +366,17 @@ end)
 describe("os.exit", function()
   it("ends the script at once with its code, whatever the workers do", function()
     for _ = 1, 10 do
-      assert.same({ stdout = "", stderr = "", status = 3 }, run_script([[
+      assert.same(
+        { stdout = "", stderr = "", status = 3 },
+        run_script([[
         local pool = luapool.fixed(4)
         pool:execute(luapool.sleep, 1000)
         pool:execute(function() while true do luapool.single():invoke(string.rep, "x", 1e5) end end)
         pool:at_fixed_rate(0, 0.0001, function() return { os.date() } end)
         luapool.sleep(math.random() * 0.01)
         os.exit(3)
-      ]]))
+      ]])
+      )
     end
   end)
 
@@ -341,10 +389,15 @@ describe("os.exit", function()
     local pool = stopping.pool()
     assert.fails_with(pool:submit(os.exit, 3), "error", "os%.exit%(3%)")
     assert.fails_with(pool:submit(pcall, os.exit, true, true), "error", "os%.exit")
-    assert.fails_with(pool:submit(function()
-      coroutine.resume(coroutine.create(os.exit))
-      while true do end
-    end), "error", "os%.exit")
+    assert.fails_with(
+      pool:submit(function()
+        coroutine.resume(coroutine.create(os.exit))
+        while true do
+        end
+      end),
+      "error",
+      "os%.exit"
+    )
     assert.resolves_to(pool:submit(math.abs, -1), 1)
   end)
 
@@ -368,12 +421,15 @@ describe("os.exit", function()
   end)
 
   it("fails a task that the script runs as the caller", function()
-    assert_prints("false\n", run_script([[
+    assert_prints(
+      "false\n",
+      run_script([[
       local pool = luapool.single({ queue = 0, on_reject = "caller_runs" })
       local gate = luapool.promise()
       pool:execute(function() gate:get() end)
       print((pool:submit(function() os.exit(3) end):result()))
       gate:resolve()
-    ]]))
+    ]])
+    )
   end)
 end)

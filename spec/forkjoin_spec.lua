@@ -63,9 +63,12 @@ describe("fork and join", function()
 
   it("use the worker's pool inside, and the common pool outside", function()
     local pool = forkjoin(1, { name = "splitter" })
-    assert.resolves_to(pool:submit(function()
-      return luapool.fork(pool_name):get()
-    end), "splitter")
+    assert.resolves_to(
+      pool:submit(function()
+        return luapool.fork(pool_name):get()
+      end),
+      "splitter"
+    )
     assert.resolves_to(luapool.fork(pool_name), luapool.common():stats().name)
   end)
 
@@ -83,23 +86,31 @@ describe("fork and join", function()
   it("have another worker steal the oldest first", function()
     local pool, gate = forkjoin(2), luapool.promise()
     helpers.hold(pool, gate)
-    assert.resolves_to(pool:submit(function()
-      local order = luapool.channel()
-      for i = 1, 3 do
-        luapool.fork(send, order, i)
-      end
-      gate:resolve()
-      return order:receive(), order:receive(), (order:receive())
-    end), 1, 2, 3)
+    assert.resolves_to(
+      pool:submit(function()
+        local order = luapool.channel()
+        for i = 1, 3 do
+          luapool.fork(send, order, i)
+        end
+        gate:resolve()
+        return order:receive(), order:receive(), (order:receive())
+      end),
+      1,
+      2,
+      3
+    )
     assert.equal(3, pool:stats().steals)
   end)
 
   it("start a second worker for a fork", function()
-    assert.resolves_to(forkjoin(2):submit(function()
-      local replies = luapool.channel()
-      luapool.fork(send, replies, "stolen")
-      return (replies:receive())
-    end), "stolen")
+    assert.resolves_to(
+      forkjoin(2):submit(function()
+        local replies = luapool.channel()
+        luapool.fork(send, replies, "stolen")
+        return (replies:receive())
+      end),
+      "stolen"
+    )
   end)
 
   it("pass a deep failure up unchanged", function()
@@ -119,18 +130,26 @@ describe("fork and join", function()
   end)
 
   it("give a fork its parent's context and a copy of its values", function()
-    assert.resolves_to(forkjoin(1):with({ context = { user = "ann" } }):submit(function()
-      local list = { 1 }
-      luapool.fork(table.remove, list):get()
-      return luapool.fork(luapool.context):get(), list
-    end), { user = "ann" }, { 1 })
+    assert.resolves_to(
+      forkjoin(1):with({ context = { user = "ann" } }):submit(function()
+        local list = { 1 }
+        luapool.fork(table.remove, list):get()
+        return luapool.fork(luapool.context):get(), list
+      end),
+      { user = "ann" },
+      { 1 }
+    )
   end)
 
   it("cancel a fork that has not started", function()
-    assert.resolves_to(forkjoin(1):submit(function()
-      local fork = luapool.fork(error, "ran")
-      return fork:cancel(), fork:status()
-    end), true, "cancelled")
+    assert.resolves_to(
+      forkjoin(1):submit(function()
+        local fork = luapool.fork(error, "ran")
+        return fork:cancel(), fork:status()
+      end),
+      true,
+      "cancelled"
+    )
   end)
 
   it("go on after shutdown", function()
@@ -166,9 +185,12 @@ describe("fork and join", function()
   end)
 
   it("run the forks that a retired worker leaves", function()
-    assert.resolves_to(forkjoin(1, { max_tasks = 1 }):invoke(function()
-      return luapool.all({ luapool.fork(math.abs, -1), luapool.fork(math.abs, -2) })
-    end), { 1, 2, n = 2 })
+    assert.resolves_to(
+      forkjoin(1, { max_tasks = 1 }):invoke(function()
+        return luapool.all({ luapool.fork(math.abs, -1), luapool.fork(math.abs, -2) })
+      end),
+      { 1, 2, n = 2 }
+    )
   end)
 
   it("name a bad task or size", function()

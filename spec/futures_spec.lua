@@ -267,18 +267,24 @@ describe("a worker that waits for a task of its own pool", function()
 
   it("runs no unrelated task meanwhile", function()
     local pool = testing.pool({ core = 1 })
-    assert.resolves_to(pool:submit(function()
-      local unrelated = pool:with({ priority = 9 }):submit(math.abs, 1)
-      pool:invoke(math.abs, 2)
-      return unrelated:status()
-    end), "pending")
+    assert.resolves_to(
+      pool:submit(function()
+        local unrelated = pool:with({ priority = 9 }):submit(math.abs, 1)
+        pool:invoke(math.abs, 2)
+        return unrelated:status()
+      end),
+      "pending"
+    )
   end)
 
   it("runs nothing when the wait has a timeout", function()
     local pool = testing.pool({ core = 1 })
-    assert.resolves_to(pool:submit(function()
-      return pool:submit(math.abs, 1):wait(0.01)
-    end), false)
+    assert.resolves_to(
+      pool:submit(function()
+        return pool:submit(math.abs, 1):wait(0.01)
+      end),
+      false
+    )
   end)
 
   it("goes 63 levels deep", function()
@@ -304,9 +310,12 @@ describe("a worker that waits for a task of its own pool", function()
 
   it("does not deadlock by way of another pool", function()
     local pool, other = testing.pool({ core = 1 }), testing.pool({ core = 1 })
-    assert.resolves_to(pool:submit(function()
-      local inner = pool:submit(math.abs, -1)
-      return luapool.all({ other:submit(pools.wait_at, inner), inner }):get()[1]
-    end), 1)
+    assert.resolves_to(
+      pool:submit(function()
+        local inner = pool:submit(math.abs, -1)
+        return luapool.all({ other:submit(pools.wait_at, inner), inner }):get()[1]
+      end),
+      1
+    )
   end)
 end)

@@ -48,7 +48,13 @@ describe("hooks", function()
   end)
 
   for _, hook in ipairs({
-    "init", "on_exit", "before", "after", "on_error", "on_terminated", "thread_factory",
+    "init",
+    "on_exit",
+    "before",
+    "after",
+    "on_error",
+    "on_terminated",
+    "thread_factory",
   }) do
     it("raise when the pool is made if " .. hook .. " cannot be copied", function()
       local connection, count = coroutine.create(print), #luapool.pools()
@@ -211,11 +217,16 @@ describe("before and after", function()
 
   it("give after the error or nil, and the task's context", function()
     local seen = luapool.channel()
-    local view = testing.pool({
-      after = function(_, err)
-        seen:send({ id = luapool.context().id, value = luapool.is_error(err) and err.value or err })
-      end,
-    }):with({ context = { id = 1 } })
+    local view = testing
+      .pool({
+        after = function(_, err)
+          seen:send({
+            id = luapool.context().id,
+            value = luapool.is_error(err) and err.value or err,
+          })
+        end,
+      })
+      :with({ context = { id = 1 } })
     view:invoke(pools.echo)
     helpers.failure(view:submit(error, "boom"))
     assert.same({ { id = 1 }, { id = 1, value = "boom" } }, pools.drain(seen))
@@ -290,19 +301,24 @@ describe("on_error and on_terminated", function()
   end)
 
   it("log it when on_terminated raises, and the pool terminates", function()
-    assert.matches("untidy", helpers.logged(function()
-      assert.is_true(testing.pool({ on_terminated = raise("untidy") }):close(PATIENCE))
-    end))
+    assert.matches(
+      "untidy",
+      helpers.logged(function()
+        assert.is_true(testing.pool({ on_terminated = raise("untidy") }):close(PATIENCE))
+      end)
+    )
   end)
 
   it("let on_error submit to its own pool and wait for the result", function()
     local retried = luapool.promise()
-    testing.pool({
-      core = 1,
-      on_error = function(err)
-        retried:resolve(luapool.pool(err.pool):invoke(string.upper, err.value))
-      end,
-    }):execute(error, "again")
+    testing
+      .pool({
+        core = 1,
+        on_error = function(err)
+          retried:resolve(luapool.pool(err.pool):invoke(string.upper, err.value))
+        end,
+      })
+      :execute(error, "again")
     assert.resolves_to(retried, "AGAIN")
   end)
 end)
@@ -314,10 +330,15 @@ describe("worker()", function()
 
   it("has the worker's name, index and pool", function()
     local pool = testing.pool({ thread_factory = "w%d" })
-    assert.resolves_to(pool:submit(function()
-      local worker = luapool.worker()
-      return worker.name, worker.index, worker.pool
-    end), "w1", 1, pool)
+    assert.resolves_to(
+      pool:submit(function()
+        local worker = luapool.worker()
+        return worker.name, worker.index, worker.pool
+      end),
+      "w1",
+      1,
+      pool
+    )
   end)
 
   it("has a state of its own for each worker, which init can fill", function()

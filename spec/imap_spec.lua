@@ -58,18 +58,26 @@ describe("pool:imap", function()
     local expected = { { 1, "A" }, { 2, "B" } }
     assert.same(expected, collect(pool:imap(string.upper, io.lines(scratch.file("f", "a\nb\n")))))
     assert.same(expected, collect(pool:imap(string.upper, ("a b"):gmatch("%a"))))
-    assert.same(expected, collect(pool:imap(string.upper, coroutine.wrap(function()
-      coroutine.yield("a")
-      coroutine.yield("b")
-    end))))
+    assert.same(
+      expected,
+      collect(pool:imap(
+        string.upper,
+        coroutine.wrap(function()
+          coroutine.yield("a")
+          coroutine.yield("b")
+        end)
+      ))
+    )
   end)
 
   it("copies each item as it is read, so that a source may reuse its table", function()
     local source, row = counting(200), {}
-    for index, id in pool:imap(table.unpack, function()
-      row[1] = source()
-      return row[1] and row
-    end, { chunk = 4 }) do
+    for index, id in
+      pool:imap(table.unpack, function()
+        row[1] = source()
+        return row[1] and row
+      end, { chunk = 4 })
+    do
       assert.equal(index, id)
     end
   end)
@@ -114,9 +122,11 @@ describe("pool:imap", function()
 
   it("yields as items finish with ordered = false", function()
     local gate, order = luapool.promise(), {}
-    for index in pool:imap(function(x)
-      return x == 1 and gate:get()
-    end, { 1, 2 }, { ordered = false }) do
+    for index in
+      pool:imap(function(x)
+        return x == 1 and gate:get()
+      end, { 1, 2 }, { ordered = false })
+    do
       order[#order + 1] = index
       gate:resolve()
     end
@@ -127,9 +137,11 @@ describe("pool:imap", function()
     local requests = luapool.channel()
     requests:send(1)
     local last
-    for _, result in pool:imap(double, function()
-      return (requests:receive(0))
-    end, { window = 1 }) do
+    for _, result in
+      pool:imap(double, function()
+        return (requests:receive(0))
+      end, { window = 1 })
+    do
       last = result
       if result < 100 then
         requests:send(result)
@@ -140,19 +152,23 @@ describe("pool:imap", function()
 
   it("does not hold results back to fill chunks from a slow source", function()
     local source, given = counting(80)
-    for index in pool:imap(double, function()
-      pool:wait_idle(helpers.PATIENCE)
-      luapool.sleep(0.003)
-      return source()
-    end) do
+    for index in
+      pool:imap(double, function()
+        pool:wait_idle(helpers.PATIENCE)
+        luapool.sleep(0.003)
+        return source()
+      end)
+    do
       assert.is_true(given() - index < 20, "the source was read far ahead")
     end
   end)
 
   it("cancels the rest when the loop is left", function()
-    for index in pool:imap(function(x)
-      luapool.sleep(x == 1 and 0 or math.huge)
-    end, (counting(100))) do
+    for index in
+      pool:imap(function(x)
+        luapool.sleep(x == 1 and 0 or math.huge)
+      end, (counting(100)))
+    do
       if index == 1 then
         break
       end
@@ -162,11 +178,14 @@ describe("pool:imap", function()
   end)
 
   it("cancels the rest when the loop's body raises", function()
-    assert.equal("body", helpers.raised(function()
-      for _ in pool:imap(luapool.sleep, { 0, math.huge, math.huge, math.huge }) do
-        error("body", 0)
-      end
-    end))
+    assert.equal(
+      "body",
+      helpers.raised(function()
+        for _ in pool:imap(luapool.sleep, { 0, math.huge, math.huge, math.huge }) do
+          error("body", 0)
+        end
+      end)
+    )
     assert.is_true(pool:wait_idle(helpers.PATIENCE))
   end)
 
@@ -190,10 +209,12 @@ describe("pool:imap", function()
     it("reports where its source raised, with " .. (next(options) or "no options"), function()
       local source, yielded = counting(math.huge), 0
       local err = helpers.raised(function()
-        for _ in pool:imap(double, function()
-          local item = source()
-          return item < 50 and item or error("source broke")
-        end, options) do
+        for _ in
+          pool:imap(double, function()
+            local item = source()
+            return item < 50 and item or error("source broke")
+          end, options)
+        do
           yielded = yielded + 1
         end
       end)
@@ -218,20 +239,26 @@ describe("pool:imap", function()
 
   it("nests on one worker", function()
     local single = testing.pool({ max = 1, queue = 1 })
-    assert.resolves_to(single:submit(function()
-      local total = 0
-      for _, result in single:imap(double, (counting(100))) do
-        total = total + result
-      end
-      return total
-    end), 10100)
+    assert.resolves_to(
+      single:submit(function()
+        local total = 0
+        for _, result in single:imap(double, (counting(100))) do
+          total = total + result
+        end
+        return total
+      end),
+      10100
+    )
   end)
 
   it("feeds another imap", function()
     local doubled = pool:imap(double, { 1, 2 })
-    assert.same({ { 1, 4 }, { 2, 8 } }, collect(pool:imap(double, function()
-      return (select(2, doubled()))
-    end)))
+    assert.same(
+      { { 1, 4 }, { 2, 8 } },
+      collect(pool:imap(double, function()
+        return (select(2, doubled()))
+      end))
+    )
   end)
 
   it("raises rejected when the pool shuts down under it", function()

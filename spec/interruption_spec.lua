@@ -4,7 +4,8 @@ local stopping = require("spec.support.stopping")
 
 local function spin(ready)
   ready()
-  while true do end
+  while true do
+  end
 end
 
 local function closing(handler)
@@ -20,137 +21,366 @@ end
 -- Each never ends by itself.
 local LOOPS = {
   { "a bare loop", spin },
-  { "endless tail calls", function(ready)
-    local function again() return again() end
-    ready()
-    again()
-  end },
-  { "pcall in a loop", function(ready) keep_trying(pcall, spin, ready) end },
-  { "pcall of pcall", function(ready) keep_trying(pcall, pcall, pcall, spin, ready) end },
-  { "xpcall in a loop", function(ready) keep_trying(xpcall, spin, debug.traceback, ready) end },
-  { "xpcall with a handler that loops", function(ready)
-    keep_trying(xpcall, spin, function() while true do end end, ready)
-  end },
-  { "a message handler", function(ready)
-    keep_trying(xpcall, error, function() spin(ready) end)
-  end },
-  { "the reader of load", function(ready) keep_trying(load, function() spin(ready) end) end },
-  { "a loaded chunk that calls pcall", function(ready)
-    load("local spin, ready = ... while true do pcall(spin, ready) end")(spin, ready)
-  end },
-  { "a module that is being required", function(ready)
-    package.preload.endless = function() spin(ready) end
-    keep_trying(pcall, require, "endless")
-  end },
-  { "a resumed coroutine", function(ready)
-    while true do coroutine.resume(coroutine.create(spin), ready) end
-  end },
-  { "a wrapped coroutine", function(ready)
-    while true do pcall(coroutine.wrap(spin), ready) end
-  end },
-  { "coroutines within coroutines", function(ready)
-    local function descend(depth)
-      if depth == 0 then spin(ready) end
-      while true do pcall(coroutine.resume, coroutine.create(descend), depth - 1) end
-    end
-    descend(20)
-  end },
-  { "a generator that keeps yielding", function(ready)
-    ready()
-    keep_trying(coroutine.wrap(keep_trying), coroutine.yield)
-  end },
-  { "a pcall that has yielded", function(ready)
-    keep_trying(coroutine.wrap(keep_trying), pcall, function()
-      coroutine.yield()
-      spin(ready)
-    end)
-  end },
-  { "a handler run by coroutine.close", function(ready)
-    while true do
-      local thread = coroutine.create(function()
-        local _ <close> = closing(function() spin(ready) end)
-        coroutine.yield()
+  {
+    "endless tail calls",
+    function(ready)
+      local function again()
+        return again()
+      end
+      ready()
+      again()
+    end,
+  },
+  {
+    "pcall in a loop",
+    function(ready)
+      keep_trying(pcall, spin, ready)
+    end,
+  },
+  {
+    "pcall of pcall",
+    function(ready)
+      keep_trying(pcall, pcall, pcall, spin, ready)
+    end,
+  },
+  {
+    "xpcall in a loop",
+    function(ready)
+      keep_trying(xpcall, spin, debug.traceback, ready)
+    end,
+  },
+  {
+    "xpcall with a handler that loops",
+    function(ready)
+      keep_trying(xpcall, spin, function()
+        while true do
+        end
+      end, ready)
+    end,
+  },
+  {
+    "a message handler",
+    function(ready)
+      keep_trying(xpcall, error, function()
+        spin(ready)
       end)
-      coroutine.resume(thread)
-      coroutine.close(thread)
-    end
-  end },
-  { "a loop whose __close handler raises", function(ready)
-    keep_trying(pcall, function()
-      local _ <close> = closing(function() error("another error") end)
+    end,
+  },
+  {
+    "the reader of load",
+    function(ready)
+      keep_trying(load, function()
+        spin(ready)
+      end)
+    end,
+  },
+  {
+    "a loaded chunk that calls pcall",
+    function(ready)
+      load("local spin, ready = ... while true do pcall(spin, ready) end")(spin, ready)
+    end,
+  },
+  {
+    "a module that is being required",
+    function(ready)
+      package.preload.endless = function()
+        spin(ready)
+      end
+      keep_trying(pcall, require, "endless")
+    end,
+  },
+  {
+    "a resumed coroutine",
+    function(ready)
+      while true do
+        coroutine.resume(coroutine.create(spin), ready)
+      end
+    end,
+  },
+  {
+    "a wrapped coroutine",
+    function(ready)
+      while true do
+        pcall(coroutine.wrap(spin), ready)
+      end
+    end,
+  },
+  {
+    "coroutines within coroutines",
+    function(ready)
+      local function descend(depth)
+        if depth == 0 then
+          spin(ready)
+        end
+        while true do
+          pcall(coroutine.resume, coroutine.create(descend), depth - 1)
+        end
+      end
+      descend(20)
+    end,
+  },
+  {
+    "a generator that keeps yielding",
+    function(ready)
+      ready()
+      keep_trying(coroutine.wrap(keep_trying), coroutine.yield)
+    end,
+  },
+  {
+    "a pcall that has yielded",
+    function(ready)
+      keep_trying(coroutine.wrap(keep_trying), pcall, function()
+        coroutine.yield()
+        spin(ready)
+      end)
+    end,
+  },
+  {
+    "a handler run by coroutine.close",
+    function(ready)
+      while true do
+        local thread = coroutine.create(function()
+          local _ <close> = closing(function()
+            spin(ready)
+          end)
+          coroutine.yield()
+        end)
+        coroutine.resume(thread)
+        coroutine.close(thread)
+      end
+    end,
+  },
+  {
+    "a loop whose __close handler raises",
+    function(ready)
+      keep_trying(pcall, function()
+        local _ <close> = closing(function()
+          error("another error")
+        end)
+        spin(ready)
+      end)
+    end,
+  },
+  {
+    "a coroutine whose __close handler yields",
+    function(ready)
+      local thread = coroutine.create(pcall)
+      coroutine.resume(thread, function()
+        local _ <close> = closing(function()
+          coroutine.yield()
+        end)
+        spin(ready)
+      end)
+      keep_trying(luapool.sleep, 1)
+    end,
+  },
+  {
+    "a comparison for table.sort",
+    function(ready)
+      keep_trying(pcall, table.sort, { 1, 2 }, function()
+        spin(ready)
+      end)
+    end,
+  },
+  {
+    "a __tostring that print calls",
+    function(ready)
+      print(setmetatable({}, {
+        __tostring = function()
+          spin(ready)
+        end,
+      }))
+    end,
+  },
+  {
+    "the __tostring of its own error",
+    function(ready)
+      error(setmetatable({}, {
+        __tostring = function()
+          spin(ready)
+        end,
+      }))
+    end,
+  },
+  {
+    "the __transfer of its result",
+    function(ready)
+      return setmetatable({}, {
+        __transfer = function()
+          spin(ready)
+        end,
+      })
+    end,
+  },
+  {
+    "the __transfer of an argument",
+    function(ready)
+      local value = setmetatable({}, {
+        __transfer = function()
+          spin(ready)
+        end,
+      })
+      keep_trying(pcall, luapool.share, value)
+    end,
+  },
+  {
+    "the update of a store",
+    function(ready)
+      local store = luapool.store()
+      keep_trying(pcall, store.update, store, "key", function()
+        spin(ready)
+      end)
+    end,
+  },
+  {
+    "a callback that dispatch runs",
+    function(ready)
+      while true do
+        local promise = luapool.promise()
+        promise:on_done(function()
+          spin(ready)
+        end)
+        promise:resolve()
+        luapool.dispatch(1)
+      end
+    end,
+  },
+  {
+    "a loop under a debug hook of its own",
+    function(ready)
+      debug.sethook(function() end, "l")
       spin(ready)
-    end)
-  end },
-  { "a coroutine whose __close handler yields", function(ready)
-    local thread = coroutine.create(pcall)
-    coroutine.resume(thread, function()
-      local _ <close> = closing(function() coroutine.yield() end)
-      spin(ready)
-    end)
-    keep_trying(luapool.sleep, 1)
-  end },
-  { "a comparison for table.sort", function(ready)
-    keep_trying(pcall, table.sort, { 1, 2 }, function() spin(ready) end)
-  end },
-  { "a __tostring that print calls", function(ready)
-    print(setmetatable({}, { __tostring = function() spin(ready) end }))
-  end },
-  { "the __tostring of its own error", function(ready)
-    error(setmetatable({}, { __tostring = function() spin(ready) end }))
-  end },
-  { "the __transfer of its result", function(ready)
-    return setmetatable({}, { __transfer = function() spin(ready) end })
-  end },
-  { "the __transfer of an argument", function(ready)
-    local value = setmetatable({}, { __transfer = function() spin(ready) end })
-    keep_trying(pcall, luapool.share, value)
-  end },
-  { "the update of a store", function(ready)
-    local store = luapool.store()
-    keep_trying(pcall, store.update, store, "key", function() spin(ready) end)
-  end },
-  { "a callback that dispatch runs", function(ready)
-    while true do
-      local promise = luapool.promise()
-      promise:on_done(function() spin(ready) end)
-      promise:resolve()
-      luapool.dispatch(1)
-    end
-  end },
-  { "a loop under a debug hook of its own", function(ready)
-    debug.sethook(function() end, "l")
-    spin(ready)
-  end },
-  { "a loop that makes objects with finalizers", function(ready)
-    local class = { __gc = function() for _ = 1, 100 do end end }
-    ready()
-    while true do setmetatable({}, class) end
-  end },
+    end,
+  },
+  {
+    "a loop that makes objects with finalizers",
+    function(ready)
+      local class = {
+        __gc = function()
+          for _ = 1, 100 do
+          end
+        end,
+      }
+      ready()
+      while true do
+        setmetatable({}, class)
+      end
+    end,
+  },
 }
 
 -- Each gets a future that never settles, and a pool that is full for as long.
 local WAITS = {
-  { "sleep", function() luapool.sleep(math.huge) end },
-  { "get", function(never) never:get() end },
-  { "get with a timeout", function(never) never:get(1000) end },
-  { "result", function(never) never:result() end },
-  { "wait", function(never) never:wait() end },
-  { "all", function(never) luapool.all({ never }):get() end },
-  { "as_completed", function(never) luapool.as_completed({ never })() end },
-  { "dispatch", function(never)
-    never:on_done(function() end)
-    luapool.dispatch(math.huge)
-  end },
-  { "receive", function() luapool.channel():receive() end },
-  { "send", function() luapool.channel(0):send(1) end },
-  { "select", function() luapool.select({ luapool.channel(), luapool.channel() }) end },
-  { "a blocked submit", function(_, full) full:submit(os.time) end },
-  { "map", function(_, full) full:map(math.abs, { 1, 2 }) end },
-  { "imap", function(_, full) for _ in full:imap(math.abs, { 1, 2 }) do end end },
-  { "wait_idle", function(_, full) full:wait_idle() end },
-  { "await_termination", function(_, full) full:await_termination() end },
-  { "close", function(_, full) full:close() end },
-  { "a broadcast", function(_, full) full:broadcast(os.time):get() end },
+  {
+    "sleep",
+    function()
+      luapool.sleep(math.huge)
+    end,
+  },
+  {
+    "get",
+    function(never)
+      never:get()
+    end,
+  },
+  {
+    "get with a timeout",
+    function(never)
+      never:get(1000)
+    end,
+  },
+  {
+    "result",
+    function(never)
+      never:result()
+    end,
+  },
+  {
+    "wait",
+    function(never)
+      never:wait()
+    end,
+  },
+  {
+    "all",
+    function(never)
+      luapool.all({ never }):get()
+    end,
+  },
+  {
+    "as_completed",
+    function(never)
+      luapool.as_completed({ never })()
+    end,
+  },
+  {
+    "dispatch",
+    function(never)
+      never:on_done(function() end)
+      luapool.dispatch(math.huge)
+    end,
+  },
+  {
+    "receive",
+    function()
+      luapool.channel():receive()
+    end,
+  },
+  {
+    "send",
+    function()
+      luapool.channel(0):send(1)
+    end,
+  },
+  {
+    "select",
+    function()
+      luapool.select({ luapool.channel(), luapool.channel() })
+    end,
+  },
+  {
+    "a blocked submit",
+    function(_, full)
+      full:submit(os.time)
+    end,
+  },
+  {
+    "map",
+    function(_, full)
+      full:map(math.abs, { 1, 2 })
+    end,
+  },
+  {
+    "imap",
+    function(_, full)
+      for _ in full:imap(math.abs, { 1, 2 }) do
+      end
+    end,
+  },
+  {
+    "wait_idle",
+    function(_, full)
+      full:wait_idle()
+    end,
+  },
+  {
+    "await_termination",
+    function(_, full)
+      full:await_termination()
+    end,
+  },
+  {
+    "close",
+    function(_, full)
+      full:close()
+    end,
+  },
+  {
+    "a broadcast",
+    function(_, full)
+      full:broadcast(os.time):get()
+    end,
+  },
 }
 
 local function assert_stops(pool, future)
@@ -158,10 +388,14 @@ local function assert_stops(pool, future)
   assert.is_true(future:interrupt())
   assert.equal("cancelled", future:status())
   stopping.await_idle(pool)
-  assert.resolves_to(pool:submit(function()
-    luapool.sleep(0.001)
-    return select(2, pcall(error, "caught", 0)), luapool.worker().index
-  end), "caught", 1)
+  assert.resolves_to(
+    pool:submit(function()
+      luapool.sleep(0.001)
+      return select(2, pcall(error, "caught", 0)), luapool.worker().index
+    end),
+    "caught",
+    1
+  )
 end
 
 describe("interrupt", function()
@@ -177,37 +411,48 @@ describe("interrupt", function()
       local pool, never, wait = stopping.pool(), luapool.promise(), case[2]
       local full = stopping.pool({ queue = 0, on_reject = "block" })
       helpers.hold(full, never)
-      assert_stops(pool, stopping.start(pool, function(ready)
-        ready()
-        keep_trying(pcall, wait, never, full)
-      end))
+      assert_stops(
+        pool,
+        stopping.start(pool, function(ready)
+          ready()
+          keep_trying(pcall, wait, never, full)
+        end)
+      )
       assert.equal("pending", never:status())
     end)
   end
 
   it("stops a task whose wait was in a coroutine that a C module resumed", function()
     local pool = stopping.pool()
-    assert_stops(pool, stopping.start(pool, function(ready)
-      local loop = require("cqueues").new()
-      loop:wrap(function()
-        ready()
-        luapool.sleep(math.huge)
+    assert_stops(
+      pool,
+      stopping.start(pool, function(ready)
+        local loop = require("cqueues").new()
+        loop:wrap(function()
+          ready()
+          luapool.sleep(math.huge)
+        end)
+        loop:loop() -- returns the error
+        keep_trying(luapool.sleep, 1)
       end)
-      loop:loop() -- returns the error
-      keep_trying(luapool.sleep, 1)
-    end))
+    )
   end)
 
   it("lets no statement run after a wait that it ended", function()
     local pool, reached = stopping.pool(), luapool.counter()
-    assert_stops(pool, stopping.start(pool, function(ready)
-      xpcall(function()
-        ready()
-        luapool.promise():result(1000)
+    assert_stops(
+      pool,
+      stopping.start(pool, function(ready)
+        xpcall(function()
+          ready()
+          luapool.promise():result(1000)
+          reached:add()
+        end, function()
+          reached:add()
+        end)
         reached:add()
-      end, function() reached:add() end)
-      reached:add()
-    end))
+      end)
+    )
     assert.equal(0, reached:get())
   end)
 
@@ -222,7 +467,8 @@ describe("interrupt", function()
     local pool, own = stopping.pool(), luapool.channel()
     local future = pool:submit(function()
       pcall(own:receive().interrupt, own:receive())
-      while true do end
+      while true do
+      end
     end)
     own:send(future)
     own:send(future)
@@ -232,7 +478,9 @@ describe("interrupt", function()
 
   it("stops the running task of a series, and ends the series", function()
     local pool, started = stopping.pool(), luapool.promise()
-    local series = pool:at_fixed_rate(0, 0.001, spin, function() started:resolve() end)
+    local series = pool:at_fixed_rate(0, 0.001, spin, function()
+      started:resolve()
+    end)
     started:get(helpers.PATIENCE)
     assert_stops(pool, series)
     assert.equal(0, pool:stats().scheduled)
@@ -241,7 +489,9 @@ describe("interrupt", function()
   it("stops a running stage", function()
     local pool, started = stopping.pool(), luapool.promise()
     local stage = pool:submit(os.time):and_then(function()
-      spin(function() started:resolve() end)
+      spin(function()
+        started:resolve()
+      end)
     end)
     started:get(helpers.PATIENCE)
     assert_stops(pool, stage)
@@ -251,7 +501,9 @@ describe("interrupt", function()
     local pool = stopping.pool()
     local function count(limit)
       local total = 0
-      for i = 1, limit do total = total + i end
+      for i = 1, limit do
+        total = total + i
+      end
       return total
     end
     for round = 1, 2000 do
@@ -270,9 +522,13 @@ describe("shutdown_now", function()
   it("stops every running task, and the pool terminates", function()
     local pool = stopping.pool({ core = 3 })
     local futures = {
-      stopping.start(pool, function(ready) keep_trying(pcall, spin, ready) end),
+      stopping.start(pool, function(ready)
+        keep_trying(pcall, spin, ready)
+      end),
       helpers.hold(pool, luapool.promise():timeout(1000)),
-      (stopping.start(pool, function(ready) coroutine.wrap(spin)(ready) end)),
+      (stopping.start(pool, function(ready)
+        coroutine.wrap(spin)(ready)
+      end)),
     }
     pool:shutdown_now()
     for _, future in ipairs(futures) do
@@ -283,19 +539,25 @@ describe("shutdown_now", function()
 
   it("stops the task that calls it", function()
     local pool = stopping.pool()
-    assert.fails_with(pool:submit(function()
-      pool:shutdown_now()
-      while true do end
-    end), "cancelled")
+    assert.fails_with(
+      pool:submit(function()
+        pool:shutdown_now()
+        while true do
+        end
+      end),
+      "cancelled"
+    )
     assert.is_true(pool:await_termination(helpers.PATIENCE))
   end)
 
   it("does not interrupt on_exit", function()
     local entered, gate, finished = luapool.promise(), luapool.promise(), luapool.promise()
-    local pool = stopping.pool({ on_exit = function()
-      entered:resolve()
-      finished:resolve(gate:get())
-    end })
+    local pool = stopping.pool({
+      on_exit = function()
+        entered:resolve()
+        finished:resolve(gate:get())
+      end,
+    })
     pool:prestart()
     pool:shutdown()
     entered:get(helpers.PATIENCE)

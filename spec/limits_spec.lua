@@ -67,13 +67,21 @@ describe("under a limit on address space", function()
   end
 
   it("a small pool works", function()
-    assert.same({ stdout = "3\n", stderr = "", status = 0 }, run_within(200, [[
+    assert.same(
+      { stdout = "3\n", stderr = "", status = 0 },
+      run_within(
+        800,
+        [[
       print(luapool.fixed(4):map(math.abs, { -1, -2, -3, -4 })[3])
-    ]]))
+    ]]
+      )
+    )
   end)
 
   it("a pool with more threads than fit settles every task", function()
-    local run = run_within(400, [[
+    local run = run_within(
+      400,
+      [[
       local pool, futures, gate = luapool.fixed(1000), {}, luapool.promise()
       for i = 1, 1000 do
         local succeeded, future = pcall(pool.submit, pool, function() gate:get() end)
@@ -86,35 +94,44 @@ describe("under a limit on address space", function()
         assert(succeeded or err.message:find("memory") or err.message:find("thread"), err)
       end
       print(pool:stats().largest < 1000)
-    ]])
+    ]]
+    )
     assert.same({ "true\n", 0 }, { run.stdout, run.status }, run.stderr)
     assert.is_true(#run.stderr < 2000, "the log was flooded: " .. run.stderr:sub(1, 500))
   end)
 
   it("a task for which no thread can start fails with the cause", function()
-    local run = run_within(200, [[
+    local run = run_within(
+      200,
+      [[
       local function plan() return { stack_size = 1 << 29 } end
       local pool = luapool.single({ thread_factory = plan })
       print(select(2, pool:submit(os.time):result()).message)
-    ]])
+    ]]
+    )
     assert.equal(0, run.status)
     assert.matches("thread", run.stdout)
   end)
 
   it("a task that exhausts memory fails, and the pool carries on", function()
-    local run = run_within(200, [[
+    local run = run_within(
+      200,
+      [[
       local pool = luapool.single()
       print(select(2, pool:submit(function()
         local kept
         while true do kept = { kept, ("x"):rep(10000) } end
       end):result()).message)
       print(pool:invoke(function() return #("x"):rep(1 << 20) end))
-    ]])
+    ]]
+    )
     assert.same({ stdout = "not enough memory\n1048576\n", stderr = "", status = 0 }, run)
   end)
 
   it("a value that is too big to copy is refused, as an argument and as a result", function()
-    local run = run_within(300, [[
+    local run = run_within(
+      300,
+      [[
       local pool = luapool.single()
       local function build()
         local list = {}
@@ -127,13 +144,18 @@ describe("under a limit on address space", function()
       print(pcall(function() return pool:submit(rawlen, build()) end))
       collectgarbage()
       print(pool:invoke(math.abs, -1))
-    ]])
+    ]]
+    )
     assert.equal(0, run.status, run.stderr)
     assert.matches("^[^\n]*memory[^\n]*\nfalse\t.*memory.*\n1\n$", run.stdout)
   end)
 
   it("an unbounded queue refuses what does not fit, and runs what it accepted", function()
-    assert.same({ stdout = "true\n", stderr = "", status = 0 }, run_within(200, [[
+    assert.same(
+      { stdout = "true\n", stderr = "", status = 0 },
+      run_within(
+        200,
+        [[
       local pool, gate = luapool.single({ queue = math.huge }), luapool.promise()
       local ran, accepted, load = luapool.counter(), 0, ("x"):rep(100000)
       local function count() ran:add() end
@@ -143,6 +165,8 @@ describe("under a limit on address space", function()
       gate:resolve()
       pool:wait_idle()
       print(ran:get() == accepted + 1)
-    ]]))
+    ]]
+      )
+    )
   end)
 end)

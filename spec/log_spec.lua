@@ -30,25 +30,34 @@ describe("the log", function()
       log.configure({ level = "info" })
     end)
     local pool = testing.pool({ core = 1 })
-    assert.matches("^%S+ DEBUG %S+ shown\n$", helpers.logged(function()
-      pool:invoke(log.debug, "hidden")
-      log.configure({ level = "debug" })
-      pool:invoke(log.debug, "shown")
-      log.configure({ level = "error" })
-      pool:invoke(log.warn, "hidden")
-    end))
+    assert.matches(
+      "^%S+ DEBUG %S+ shown\n$",
+      helpers.logged(function()
+        pool:invoke(log.debug, "hidden")
+        log.configure({ level = "debug" })
+        pool:invoke(log.debug, "shown")
+        log.configure({ level = "error" })
+        pool:invoke(log.warn, "hidden")
+      end)
+    )
   end)
 
   it("takes a lone argument as it is", function()
-    assert.matches("100%% done\n$", helpers.logged(function()
-      log.info("100% done")
-    end))
+    assert.matches(
+      "100%% done\n$",
+      helpers.logged(function()
+        log.info("100% done")
+      end)
+    )
   end)
 
   it("does not let text start a line that looks like its own", function()
-    assert.not_matches("\n%S", helpers.logged(function()
-      log.info("%s", "first\nsecond")
-    end))
+    assert.not_matches(
+      "\n%S",
+      helpers.logged(function()
+        log.info("%s", "first\nsecond")
+      end)
+    )
   end)
 
   it("appends to a file that exists", function()
@@ -61,11 +70,14 @@ describe("the log", function()
 
   it("keeps its file when a new one cannot be opened", function()
     local scratch <close> = helpers.scratch()
-    assert.matches("still here", helpers.logged(function()
-      local err = helpers.raised(log.configure, { file = scratch.file("missing/log") })
-      assert.matches("missing/log", err)
-      log.info("still here")
-    end))
+    assert.matches(
+      "still here",
+      helpers.logged(function()
+        local err = helpers.raised(log.configure, { file = scratch.file("missing/log") })
+        assert.matches("missing/log", err)
+        log.info("still here")
+      end)
+    )
   end)
 
   it("keeps long lines from several threads whole", function()

@@ -140,11 +140,14 @@ describe("pool:map", function()
   it("nests on one worker, whatever the queue holds", function()
     for _, queue in ipairs({ 0, 1, 1024 }) do
       local single = testing.pool({ max = 1, queue = queue })
-      assert.resolves_to(single:submit(function()
-        return single:map(function(row)
-          return single:map(double, row)
-        end, { { 1, 2 }, { 3 }, {} })
-      end), { { 2, 4, n = 2 }, { 6, n = 1 }, { n = 0 }, n = 3 })
+      assert.resolves_to(
+        single:submit(function()
+          return single:map(function(row)
+            return single:map(double, row)
+          end, { { 1, 2 }, { 3 }, {} })
+        end),
+        { { 2, 4, n = 2 }, { 6, n = 1 }, { n = 0 }, n = 3 }
+      )
     end
   end)
 

@@ -83,11 +83,14 @@ describe("progress", function()
     end)
 
     it("draws nothing unless asked, nor for an empty list", function()
-      assert.equal("", on_terminal([[
+      assert.equal(
+        "",
+        on_terminal([[
         pool:map(math.abs, { 1 })
         pool:map(math.abs, { 1 }, { progress = false })
         pool:map(math.abs, {}, { progress = true })
-      ]]))
+      ]])
+      )
     end)
 
     it("fits a narrow window", function()

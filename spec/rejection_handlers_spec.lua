@@ -99,9 +99,11 @@ describe("a rejection handler", function()
 
   it("discards a task that it leaves undecided, for good", function()
     local kept
-    local future = pools.full(function(task)
-      kept = task
-    end):submit(pools.echo)
+    local future = pools
+      .full(function(task)
+        kept = task
+      end)
+      :submit(pools.echo)
     assert.equal("cancelled", future:status())
     assert.fails_with(future, "rejected")
     assert.matches("already", helpers.raised(kept.run, kept))
@@ -133,9 +135,11 @@ describe("a rejected task", function()
 
   it("unpacks to something that can be submitted again when it was given by name", function()
     local other, again = testing.pool(), nil
-    pools.full(function(task)
-      again = other:submit(task:unpack())
-    end):submit("string.rep", "a", 3)
+    pools
+      .full(function(task)
+        again = other:submit(task:unpack())
+      end)
+      :submit("string.rep", "a", 3)
     assert.resolves_to(again, "aaa")
   end)
 
@@ -298,10 +302,13 @@ describe("reject.log", function()
   end)
 
   it("works in other states", function()
-    assert.matches("WARN %[other%-1%]", helpers.logged(function()
-      local pool = pools.full(luapool.reject.log("caller_runs"))
-      local other = testing.pool({ thread_factory = "other-%d" })
-      assert.equal("other-1", other:invoke(pools.call, pool, "invoke", luapool.thread_name))
-    end))
+    assert.matches(
+      "WARN %[other%-1%]",
+      helpers.logged(function()
+        local pool = pools.full(luapool.reject.log("caller_runs"))
+        local other = testing.pool({ thread_factory = "other-%d" })
+        assert.equal("other-1", other:invoke(pools.call, pool, "invoke", luapool.thread_name))
+      end)
+    )
   end)
 end)

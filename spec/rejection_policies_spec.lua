@@ -18,11 +18,14 @@ describe("abort", function()
 
   it("raises from execute and invoke too, and reports nothing more", function()
     local pool = pools.full("abort")
-    assert.equal("", helpers.logged(function()
-      assert.equal("rejected", helpers.raised(pool.execute, pool, pools.echo).kind)
-      assert.equal("rejected", helpers.raised(pool.invoke, pool, pools.echo).kind)
-      collectgarbage()
-    end))
+    assert.equal(
+      "",
+      helpers.logged(function()
+        assert.equal("rejected", helpers.raised(pool.execute, pool, pools.echo).kind)
+        assert.equal("rejected", helpers.raised(pool.invoke, pool, pools.echo).kind)
+        collectgarbage()
+      end)
+    )
   end)
 end)
 
@@ -64,10 +67,14 @@ describe("block", function()
 
   it("runs the task in place on the pool's own worker", function()
     local pool = testing.pool({ max = 1, queue = 0, on_reject = "block" })
-    assert.resolves_to(pool:submit(function()
-      local inner = pool:submit(luapool.thread_name)
-      return inner:status(), inner:get() == luapool.thread_name()
-    end), "done", true)
+    assert.resolves_to(
+      pool:submit(function()
+        local inner = pool:submit(luapool.thread_name)
+        return inner:status(), inner:get() == luapool.thread_name()
+      end),
+      "done",
+      true
+    )
     assert.same({ 2, 2 }, { pool:stats().submitted, pool:stats().done })
   end)
 
@@ -196,11 +203,14 @@ describe("discard_oldest", function()
   end)
 
   it("logs the loss of a task from execute", function()
-    assert.matches("discard.*forgotten", helpers.logged(function()
-      local pool = pools.busy({ queue = 1, on_reject = "discard_oldest" })
-      pool:with({ name = "forgotten" }):execute(pools.echo)
-      pool:submit(pools.echo)
-    end))
+    assert.matches(
+      "discard.*forgotten",
+      helpers.logged(function()
+        local pool = pools.busy({ queue = 1, on_reject = "discard_oldest" })
+        pool:with({ name = "forgotten" }):execute(pools.echo)
+        pool:submit(pools.echo)
+      end)
+    )
   end)
 end)
 

@@ -95,10 +95,13 @@ describe("pool:schedule", function()
   end)
 
   it("is awaited by the only worker, but not run early", function()
-    assert.resolves_to(pool:submit(function()
-      local began = luapool.now()
-      return luapool.worker().pool:schedule(0.02, luapool.now):get() - began >= 0.02
-    end), true)
+    assert.resolves_to(
+      pool:submit(function()
+        local began = luapool.now()
+        return luapool.worker().pool:schedule(0.02, luapool.now):get() - began >= 0.02
+      end),
+      true
+    )
   end)
 
   it("counts expires from the time when it is due", function()
@@ -293,9 +296,12 @@ for _, method in ipairs({ "at_fixed_rate", "with_fixed_delay" }) do
 
     it("names a bad period at the caller's line", function()
       for _, period in ipairs({ 0, -1, 0 / 0, "soon", print }) do
-        assert.matches("schedule_spec.lua:%d+:.*period", helpers.raised(function()
-          pool[method](pool, 0, period, print)
-        end))
+        assert.matches(
+          "schedule_spec.lua:%d+:.*period",
+          helpers.raised(function()
+            pool[method](pool, 0, period, print)
+          end)
+        )
       end
       assert.equal(0, pool:stats().scheduled)
     end)

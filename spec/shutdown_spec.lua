@@ -172,11 +172,14 @@ describe("close", function()
   end)
 
   it("does not lose a task from execute in silence", function()
-    assert.matches("hasty.*cancel", helpers.logged(function()
-      local pool = pools.busy({ name = "hasty" })
-      pool:execute(pools.echo)
-      pool:close(0.001)
-    end))
+    assert.matches(
+      "hasty.*cancel",
+      helpers.logged(function()
+        local pool = pools.busy({ name = "hasty" })
+        pool:execute(pools.echo)
+        pool:close(0.001)
+      end)
+    )
   end)
 
   it("raises in the pool's own task instead of waiting for itself", function()

@@ -28,9 +28,13 @@ describe("a stage", function()
   end)
 
   it("gets the error object from catch, and recovers", function()
-    assert.resolves_to(pool:submit(error, { code = 7 }):catch(function(err)
-      return luapool.is_error(err), err.value.code
-    end), true, 7)
+    assert.resolves_to(
+      pool:submit(error, { code = 7 }):catch(function(err)
+        return luapool.is_error(err), err.value.code
+      end),
+      true,
+      7
+    )
   end)
 
   it("passes on unchanged an error that catch raises again", function()
@@ -58,9 +62,13 @@ describe("a stage", function()
   end)
 
   it("fails when finally raises", function()
-    assert.fails_with(pool:submit(increment, 1):finally(function()
-      error("cleanup")
-    end), "error", "cleanup")
+    assert.fails_with(
+      pool:submit(increment, 1):finally(function()
+        error("cleanup")
+      end),
+      "error",
+      "cleanup"
+    )
   end)
 
   it("follows a future that it returns", function()
@@ -80,9 +88,13 @@ describe("a stage", function()
   end)
 
   it("fails as a future that it returns does", function()
-    assert.fails_with(pool:submit(increment, 1):and_then(function()
-      return luapool.fork(error, "inner")
-    end), "error", "inner")
+    assert.fails_with(
+      pool:submit(increment, 1):and_then(function()
+        return luapool.fork(error, "inner")
+      end),
+      "error",
+      "inner"
+    )
   end)
 
   it("loops by returning stages", function()
@@ -173,11 +185,18 @@ describe("a stage", function()
   end)
 
   it("is run by the only worker when that waits for it", function()
-    assert.resolves_to(pool:submit(function()
-      return luapool.fork(increment, 1):and_then(function(x)
-        return luapool.fork(increment, x)
-      end):finally(os.time):get()
-    end), 3)
+    assert.resolves_to(
+      pool:submit(function()
+        return luapool
+          .fork(increment, 1)
+          :and_then(function(x)
+            return luapool.fork(increment, x)
+          end)
+          :finally(os.time)
+          :get()
+      end),
+      3
+    )
   end)
 
   it("leaves the counters balanced, run or skipped", function()
@@ -290,8 +309,14 @@ describe("a chain of 100,000 stages", function()
   end)
 
   it("is run by the only worker when that waits for it", function()
-    assert.equal(LENGTH, testing.pool({ core = 1 }):submit(function()
-      return chain(luapool.fork(math.abs, 0)):get()
-    end):get(helpers.PATIENCE))
+    assert.equal(
+      LENGTH,
+      testing
+        .pool({ core = 1 })
+        :submit(function()
+          return chain(luapool.fork(math.abs, 0)):get()
+        end)
+        :get(helpers.PATIENCE)
+    )
   end)
 end)

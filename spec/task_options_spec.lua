@@ -178,9 +178,12 @@ describe("context", function()
 
   it("shows in the task's log lines", function()
     local view = testing.pool():with({ context = { request = "r-1" } })
-    assert.matches("INFO .*request=r%-1.*charged\n$", helpers.logged(function()
-      view:invoke(luapool.log.info, "charged")
-    end))
+    assert.matches(
+      "INFO .*request=r%-1.*charged\n$",
+      helpers.logged(function()
+        view:invoke(luapool.log.info, "charged")
+      end)
+    )
   end)
 end)
 

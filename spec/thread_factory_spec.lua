@@ -165,9 +165,12 @@ describe("a thread factory", function()
         worker.state.shared = true
       end,
     })
-    assert.same({ shard = 10, shared = true }, pool:invoke(function()
-      return luapool.worker().state
-    end))
+    assert.same(
+      { shard = 10, shared = true },
+      pool:invoke(function()
+        return luapool.worker().state
+      end)
+    )
   end)
 
   it("gives a thread an on_error of its own", function()
@@ -240,9 +243,11 @@ describe("an idle pool", function()
     for _ = 1, 1000 do
       pool:execute(math.abs, 1)
     end
-    local threads = pool:broadcast(function()
-      return tonumber(read_own("stat"):match("%d+"))
-    end):get(PATIENCE)
+    local threads = pool
+      :broadcast(function()
+        return tonumber(read_own("stat"):match("%d+"))
+      end)
+      :get(PATIENCE)
     assert.equal(3, #threads)
     assert.eventually(function()
       local before = context_switches(threads)

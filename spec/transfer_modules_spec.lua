@@ -165,7 +165,13 @@ describe("a module that a task names", function()
   end)
 
   it("has a class of the script copied when the script stores that in it", function()
-    local shapes, Square = require("shapes"), { __index = { sides = 4 } }
+    local shapes, Square =
+      require("shapes"), {
+        __index = { sides = 4 },
+        __len = function()
+          return 4
+        end,
+      }
     shapes.Square = Square
     assert.equal(Square, getmetatable(echo(setmetatable({}, Square))))
   end)

@@ -68,7 +68,9 @@ describe("a failure that nobody looked at", function()
   end)
 
   it("is still reported after wait, status and a get that timed out", function()
-    assert.matches("boom", report_of([[
+    assert.matches(
+      "boom",
+      report_of([[
       local gate = luapool.promise()
       local future = pool:submit(function() gate:get() error("boom") end)
       future:result(0)
@@ -76,7 +78,8 @@ describe("a failure that nobody looked at", function()
       future:wait()
       future:status()
       tostring(future)
-    ]]))
+    ]])
+    )
   end)
 
   it("goes to on_error at exit, even after the pool was closed", function()
@@ -91,33 +94,48 @@ describe("a failure that nobody looked at", function()
 
   it("is reported for a promise, and for a task that expired", function()
     assert.matches("broken", report_of([[luapool.promise():fail("broken")]]))
-    assert.matches("expired", report_of([[
+    assert.matches(
+      "expired",
+      report_of([[
       pool:execute(luapool.sleep, 0.05)
       pool:with({ expires = 0 }):submit(print)
-    ]]))
+    ]])
+    )
   end)
 
   it("is reported once when it has passed through another task", function()
-    assert.equal(1, pools.count(report_of([[
+    assert.equal(
+      1,
+      pools.count(
+        report_of([[
       pool:submit(function() pool:invoke(error, "boom") end)
-    ]]), "ERROR"))
+    ]]),
+        "ERROR"
+      )
+    )
   end)
 
   it("is reported whatever the log level", function()
-    assert.matches("boom", report_of([[
+    assert.matches(
+      "boom",
+      report_of([[
       luapool.log.configure({ level = "error" })
       pool:execute(error, "boom")
-    ]]))
+    ]])
+    )
   end)
 
   it("is not reported once any state has fetched it, nor is a cancellation", function()
-    assert.equal("", report_of([[
+    assert.equal(
+      "",
+      report_of([[
       pool:submit(error, "result"):result()
       pcall(pool.invoke, pool, error, "get")
       pool:invoke(function(future) future:result() end, pool:submit(error, "elsewhere"))
       pool:execute(luapool.sleep, 0.01)
       pool:submit(print):cancel()
       luapool.promise()
-    ]]))
+    ]])
+    )
   end)
 end)

@@ -92,7 +92,7 @@ end
 
 ---A worker's os.exit would fail the whole chunk.
 ---@return table restorer
-local function confine_exit()
+function chunk.confine_exit()
   local exit = os.exit
   rawset(os, "exit", fail_item)
   return setmetatable({}, {
@@ -109,7 +109,7 @@ end
 ---@return luapool.Share outcome
 ---@return number seconds_per_item
 function chunk.run(plan, items, count, sealed_at)
-  local _ <close> = count > 1 and confine_exit() or nil
+  local _ <close> = count > 1 and chunk.confine_exit() or nil
   local task = core.resolve_task(plan.is_sealed and core.unseal(plan.task) or plan.task)
   local ready = core.now()
   for _, position in ipairs(sealed_at) do

@@ -61,8 +61,9 @@ function Meter:draw()
 end
 
 ---Takes the bar off its line, if what is printed next would land there.
-function Meter:make_way()
-  if self.is_drawn and self.shares_terminal then
+---@param is_for_stderr? boolean
+function Meter:make_way(is_for_stderr)
+  if self.is_drawn and (self.shares_terminal or is_for_stderr) then
     io.stderr:write("\r\27[K")
     self.is_drawn = false
   end

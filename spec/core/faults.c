@@ -26,7 +26,9 @@ static atomic_long live_blocks;
 static const char *trial_kind = "nothing";
 static long trial_number;
 
-static bool is_due(struct countdown *countdown) { return ++countdown->calls == countdown->failing_call; }
+static bool is_due(struct countdown *countdown) {
+  return ++countdown->calls == countdown->failing_call;
+}
 
 /* Lua answers a failure by collecting and asking for the same size again, so that fails too. */
 static bool refuses(size_t size) {
@@ -47,7 +49,8 @@ void *__real_calloc(size_t count, size_t size);
 void *__real_realloc(void *block, size_t size);
 void *__real_aligned_alloc(size_t alignment, size_t size);
 void __real_free(void *block);
-int __real_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument);
+int __real_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                          void *argument);
 
 void *__wrap_malloc(size_t size) { return refuses(size) ? NULL : counted(__real_malloc(size)); }
 
@@ -69,7 +72,8 @@ void __wrap_free(void *block) {
   __real_free(block);
 }
 
-int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument) {
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                          void *argument) {
   return is_due(&threads) ? EAGAIN : __real_pthread_create(thread, attributes, run, argument);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
@@ -130,7 +134,7 @@ int main(int count, char **arguments) {
   for (long i = 1; i <= trials; i++) {
     run_trial(arguments[1], &allocations, tries_all ? i : 1 + rand_r(&seed) % allocation_count);
   }
-  printf("failed %ld of %ld allocations and each of %ld thread starts: no crash, hang or leak\n", trials,
-         allocation_count, thread_count);
+  printf("failed %ld of %ld allocations and each of %ld thread starts: no crash, hang or leak\n",
+         trials, allocation_count, thread_count);
   return 0;
 }

@@ -13,8 +13,8 @@ static void print_read(void *context, int upvalue, const char *name, size_t size
 }
 
 static void ignore_write(void *context, int upvalue, const char *name, size_t size) {
-(void)name;
-(void)size;
+  (void)name;
+  (void)size;
   (void)context;
   (void)upvalue;
 }

@@ -56,7 +56,8 @@ static void give_options(unsigned *seed, struct task *task) {
 
 static struct task *random_task(struct actor *actor, struct pool *pool) {
   unsigned *seed = &actor->seed;
-  struct task *task = job_new(pool, pick(seed, 3) ? BEHAVE_RETURN : pick(seed, BEHAVIOURS), pick(seed, 4));
+  struct task *task =
+      job_new(pool, pick(seed, 3) ? BEHAVE_RETURN : pick(seed, BEHAVIOURS), pick(seed, 4));
   if (pick(seed, 8) == 0) give_options(seed, task);
   return task;
 }
@@ -175,8 +176,9 @@ static void check_and_end(struct pool *pool) {
   memset(&snapshot, 0, sizeof snapshot);
   require(pool_take_snapshot(pool, &snapshot, 0), "a terminated pool has no workers");
   const tally_count *count = snapshot.tally.counters;
-  require(count[TALLY_SUBMITTED] == count[TALLY_DONE] + count[TALLY_FAILED] + count[TALLY_CANCELLED],
-          "the counters add up");
+  require(
+      count[TALLY_SUBMITTED] == count[TALLY_DONE] + count[TALLY_FAILED] + count[TALLY_CANCELLED],
+      "the counters add up");
   require(snapshot.load.largest <= 5, "threads stay within max");
   object_release(pool);
 }

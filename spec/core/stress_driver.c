@@ -26,14 +26,18 @@ static bool is_stopped(void *task) { return atomic_load(&((struct task *)task)->
 
 static void run_child(struct task *task, const struct job *job) {
   struct worker *worker = task->worker;
-  struct task *child = job_new(worker->pool, job->depth > 0 ? job->behaviour : BEHAVE_RETURN, job->depth - 1);
+  struct task *child =
+      job_new(worker->pool, job->depth > 0 ? job->behaviour : BEHAVE_RETURN, job->depth - 1);
   task_begin_waiting(child);
-  enum admission admission = job->behaviour == BEHAVE_FORK ? worker_fork(worker, child) : pool_offer(worker->pool, child, worker);
+  enum admission admission = job->behaviour == BEHAVE_FORK
+                                 ? worker_fork(worker, child)
+                                 : pool_offer(worker->pool, child, worker);
   if (admission == REFUSED_FULL) admission = pool_run_on_own_worker(worker, child, worker);
   if (admission == ADMITTED) {
     struct wait wait = {NEVER, is_stopped, task, false};
     enum join_result result = worker_join(worker, &child->future, &wait, worker);
-    require(result == JOIN_INTERRUPTED || future_is_settled(&child->future), "a join ends with its future");
+    require(result == JOIN_INTERRUPTED || future_is_settled(&child->future),
+            "a join ends with its future");
   }
   object_release(child);
 }
@@ -50,7 +54,8 @@ static void run(struct task *task, void *where, struct outcome *outcome) {
   } else if (job->behaviour != BEHAVE_RETURN && task->worker) {
     run_child(task, job);
   }
-  if (task->stage == STAGE_FINALLY && !outcome->failure) outcome->followed = object_retain(task->input);
+  if (task->stage == STAGE_FINALLY && !outcome->failure)
+    outcome->followed = object_retain(task->input);
 }
 
 static struct failure *plan_thread(struct worker *worker, struct thread_plan *plan) {

@@ -23,7 +23,12 @@ local pool = luapool.new({
   on_reject = "block",
   memory_limit = 1 << 24,
   thread_factory = function(info)
-    return { name = "faulty-" .. info.index, stack_size = 1 << 20, init = nothing, on_error = nothing }
+    return {
+      name = "faulty-" .. info.index,
+      stack_size = 1 << 20,
+      init = nothing,
+      on_error = nothing,
+    }
   end,
   init = nothing,
   on_exit = nothing,
@@ -35,7 +40,11 @@ local pool = luapool.new({
 
 step("values", 14, function()
   local Point = { __index = { scale = 2 } }
-  local wrapped = setmetatable({}, { __transfer = function() return math.abs, -3 end })
+  local wrapped = setmetatable({}, {
+    __transfer = function()
+      return math.abs, -3
+    end,
+  })
   local cycle = { text = ("x"):rep(600), list = {} }
   cycle.self = cycle
   for i = 1, 20 do
@@ -55,7 +64,13 @@ step("errors", false, function()
 end)
 
 step("options", "r", function()
-  local view = pool:with({ name = "named", priority = 1, time_limit = 600, expires = 600, context = { id = "r" } })
+  local view = pool:with({
+    name = "named",
+    priority = 1,
+    time_limit = 600,
+    expires = 600,
+    context = { id = "r" },
+  })
   return view:invoke(function()
     return luapool.context().id
   end)
@@ -113,7 +128,8 @@ end)
 
 step("sharing", 10, function()
   local channel, store = luapool.channel(), luapool.store()
-  local array, shared, counter = luapool.array("i64", { 1 }), luapool.share({ 2 }), luapool.counter(3)
+  local array, shared, counter =
+    luapool.array("i64", { 1 }), luapool.share({ 2 }), luapool.counter(3)
   pool:invoke(function()
     channel:send({ array[1] + shared:get()[1] + counter:get() })
     store:update("key", function()
@@ -124,8 +140,16 @@ step("sharing", 10, function()
 end)
 
 step("rejection", 10, function()
-  local small = luapool.new({ max = 1, queue = 1, on_reject = luapool.reject.log(luapool.reject.forward(pool)) })
-  local _ <close> = setmetatable({}, { __close = function() small:shutdown_now() end })
+  local small = luapool.new({
+    max = 1,
+    queue = 1,
+    on_reject = luapool.reject.log(luapool.reject.forward(pool)),
+  })
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      small:shutdown_now()
+    end,
+  })
   small:execute(luapool.sleep, 600)
   small:submit(double, 2)
   local forwarded = small:submit(double, 3):get()

@@ -18,21 +18,59 @@ end
 
 -- Each leaves something going on. The first five never end, so they are for daemon pools.
 local STATES = {
-  function(pool) pool:execute(spin) end,
-  function(pool) pool:execute(luapool.sleep, 3600) end,
-  function(pool) pool:execute(os.execute, "exec sleep 30") end,
-  function(pool) pool:with({ time_limit = 3600 }):execute(spin) end,
-  function(pool) pool:execute(function() for _ = 1, math.huge do luapool.fork(churn):get() end end) end,
-  function(pool) pool:execute(churn) end,
-  function(pool) pool:prestart() end,
-  function(pool) pool:submit(error, "unobserved") end,
-  function(pool) pool:submit(churn):and_then(churn):finally(churn) end,
-  function(pool) pool:at_fixed_rate(0, 0.0005, churn) end,
-  function(pool) pool:schedule(3600, churn) end,
-  function(pool) pool:with({ time_limit = 0.002 }):execute(spin) end,
-  function(pool) pool:execute(function(channel) channel:receive() end, luapool.channel()) end,
-  function(pool) pool:execute(function() luapool.fixed(1):execute(churn) end) end,
-  function(pool) luapool.promise():and_then(churn, pool) end,
+  function(pool)
+    pool:execute(spin)
+  end,
+  function(pool)
+    pool:execute(luapool.sleep, 3600)
+  end,
+  function(pool)
+    pool:execute(os.execute, "exec sleep 30")
+  end,
+  function(pool)
+    pool:with({ time_limit = 3600 }):execute(spin)
+  end,
+  function(pool)
+    pool:execute(function()
+      for _ = 1, math.huge do
+        luapool.fork(churn):get()
+      end
+    end)
+  end,
+  function(pool)
+    pool:execute(churn)
+  end,
+  function(pool)
+    pool:prestart()
+  end,
+  function(pool)
+    pool:submit(error, "unobserved")
+  end,
+  function(pool)
+    pool:submit(churn):and_then(churn):finally(churn)
+  end,
+  function(pool)
+    pool:at_fixed_rate(0, 0.0005, churn)
+  end,
+  function(pool)
+    pool:schedule(3600, churn)
+  end,
+  function(pool)
+    pool:with({ time_limit = 0.002 }):execute(spin)
+  end,
+  function(pool)
+    pool:execute(function(channel)
+      channel:receive()
+    end, luapool.channel())
+  end,
+  function(pool)
+    pool:execute(function()
+      luapool.fixed(1):execute(churn)
+    end)
+  end,
+  function(pool)
+    luapool.promise():and_then(churn, pool)
+  end,
   function(pool)
     for _ = 1, 200 do
       pool:execute(nothing)
@@ -43,9 +81,24 @@ local ENDLESS = 5
 
 local ENDINGS = {
   { status = 0, run = nothing },
-  { status = 1, run = function() error("the script fails") end },
-  { status = 3, run = function() os.exit(3) end },
-  { status = 4, run = function() os.exit(4, true) end },
+  {
+    status = 1,
+    run = function()
+      error("the script fails")
+    end,
+  },
+  {
+    status = 3,
+    run = function()
+      os.exit(3)
+    end,
+  },
+  {
+    status = 4,
+    run = function()
+      os.exit(4, true)
+    end,
+  },
 }
 
 local function be_child(seed, ending)

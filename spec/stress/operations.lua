@@ -5,7 +5,8 @@ local luapool = require("luapool")
 local ACTORS, ROUND = 3, 2000
 local POLICIES = { "abort", "block", "caller_runs", "discard", "discard_oldest" }
 local CAPACITIES = { 0, 1, 16, 1024, math.huge }
-local EXPECTED = { rejected = true, cancelled = true, expired = true, time_limit = true, timeout = true }
+local EXPECTED =
+  { rejected = true, cancelled = true, expired = true, time_limit = true, timeout = true }
 
 local function pick(list)
   return list[math.random(#list)]
@@ -62,7 +63,8 @@ action(500, function(pool, runs, slot)
   return pool:submit(job, runs, slot, math.random(24)), true
 end)
 action(40, function(pool, runs, slot)
-  local options = { priority = math.random(-2, 2), [pick({ "expires", "time_limit" })] = math.random() / 2000 }
+  local options =
+    { priority = math.random(-2, 2), [pick({ "expires", "time_limit" })] = math.random() / 2000 }
   return pool:with(options):submit(job, runs, slot, math.random(6)), true
 end)
 action(20, function(pool, runs, slot)
@@ -120,7 +122,8 @@ local function act(seed, pools, exchange, patience)
   local recent = pools[1]:try_submit(identity) or luapool.all({})
   for slot = 1, ROUND do
     local side = math.random(2)
-    local succeeded, future, is_job = pcall(pick(ACTIONS), pools[side], runs, slot, recent, pools[3 - side])
+    local succeeded, future, is_job =
+      pcall(pick(ACTIONS), pools[side], runs, slot, recent, pools[3 - side])
     if not succeeded then
       check_error(future)
     elseif future then
@@ -162,7 +165,10 @@ local function play_round(actors, surprises)
     assert(pool:await_termination(helpers.PATIENCE), "a pool did not terminate")
     pool:configure({ on_reject = "abort" }) -- the two may hold each other through their handlers
     local stats = pool:stats()
-    assert(stats.submitted == stats.done + stats.failed + stats.cancelled, "the counters do not add up")
+    assert(
+      stats.submitted == stats.done + stats.failed + stats.cancelled,
+      "the counters do not add up"
+    )
     assert(stats.largest <= 5, "a pool passed its max")
   end
 end

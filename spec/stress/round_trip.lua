@@ -2,7 +2,20 @@
 local core = require("luapool.core")
 
 local counter = core.counter()
-local SCALARS = { true, false, 0.5, -0.0, math.huge, math.mininteger, "", "__index", "__name", print, math, counter }
+local SCALARS = {
+  true,
+  false,
+  0.5,
+  -0.0,
+  math.huge,
+  math.mininteger,
+  "",
+  "__index",
+  "__name",
+  print,
+  math,
+  counter,
+}
 
 local function closures(first, second)
   return function()
@@ -15,11 +28,21 @@ end
 
 -- Each takes two earlier values and a byte, and returns new values.
 local STEPS = {
-  function(_, _, byte) return SCALARS[byte % #SCALARS + 1] end,
-  function(_, _, byte) return byte end,
-  function(_, _, byte) return string.char(byte):rep(byte) end,
-  function(first, second) return { first, second } end,
-  function() return {} end,
+  function(_, _, byte)
+    return SCALARS[byte % #SCALARS + 1]
+  end,
+  function(_, _, byte)
+    return byte
+  end,
+  function(_, _, byte)
+    return string.char(byte):rep(byte)
+  end,
+  function(first, second)
+    return { first, second }
+  end,
+  function()
+    return {}
+  end,
   closures,
   function(first, second, _, tables)
     local target = tables[#tables]
@@ -43,7 +66,14 @@ local function build(bytes)
   local values, tables = { 0 }, {}
   for at = 1, #bytes - 3, 4 do
     local step, first, second, byte = bytes:byte(at, at + 3)
-    local made = { STEPS[step % #STEPS + 1](values[first % #values + 1], values[second % #values + 1], byte, tables) }
+    local made = {
+      STEPS[step % #STEPS + 1](
+        values[first % #values + 1],
+        values[second % #values + 1],
+        byte,
+        tables
+      ),
+    }
     for _, value in ipairs(made) do
       values[#values + 1] = value
       tables[#tables + 1] = type(value) == "table" and value ~= math and value or nil
@@ -67,11 +97,20 @@ local function check_node(original, copy, copy_of, upvalue_of)
       count = count - 1
     end
     assert(count == 0, "the number of fields differs")
-    assert(rawequal(twin(debug.getmetatable(original)), debug.getmetatable(copy)), "a metatable differs")
+    assert(
+      rawequal(twin(debug.getmetatable(original)), debug.getmetatable(copy)),
+      "a metatable differs"
+    )
   elseif type(original) == "function" then
     for i = 1, debug.getinfo(original, "u").nups do
       local id, copied_id = debug.upvalueid(original, i), debug.upvalueid(copy, i)
-      assert(rawequal(twin(select(2, debug.getupvalue(original, i))), (select(2, debug.getupvalue(copy, i)))), "an upvalue differs")
+      assert(
+        rawequal(
+          twin(select(2, debug.getupvalue(original, i))),
+          (select(2, debug.getupvalue(copy, i)))
+        ),
+        "an upvalue differs"
+      )
       assert((upvalue_of[id] or copied_id) == copied_id, "a shared upvalue has come apart")
       upvalue_of[id] = copied_id
     end

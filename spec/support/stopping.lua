@@ -99,12 +99,16 @@ function stopping.launch(source)
   local fifo = scratch.file("in")
   assert(os.execute("mkfifo " .. fifo))
   local command = ("echo $$; exec %s %s"):format(helpers.LUA, argument)
-  local output = assert(io.popen(("exec timeout -s KILL %d sh -c %s <%s 2>%s"):format(
-    helpers.PATIENCE,
-    helpers.quote(command),
-    fifo,
-    scratch.file("err")
-  )))
+  local output = assert(
+    io.popen(
+      ("exec timeout -s KILL %d sh -c %s <%s 2>%s"):format(
+        helpers.PATIENCE,
+        helpers.quote(command),
+        fifo,
+        scratch.file("err")
+      )
+    )
+  )
   local input = assert(io.open(fifo, "w"))
   local id = math.tointeger(tonumber(output:read("l")))
   return setmetatable({ id = id, input = input, output = output, scratch = scratch }, Child)

@@ -173,7 +173,7 @@ struct task *pool_oldest(struct pool *pool) {
 
 /* Returns whether the task was in a list, whose reference is then the caller's. */
 bool pool_unlink(struct pool *pool, struct task *task) {
-  switch (task->place) {
+  switch (atomic_load(&task->place)) {
     case PLACE_NONE: return false;
     case PLACE_QUEUE: queue_remove(&pool->queue, task); return true;
     case PLACE_DEQUE: return worker_remove_fork(task);

@@ -209,11 +209,17 @@ static void break_cycles(struct pool *pool) {
   if (is_quiet) pool->driver->close_hooks(pool, true);
 }
 
+static void finish(struct host *host, bool drained, bool with_poolless) {
+  report_all_unobserved(host, with_poolless);
+  if (!drained || !drain(host)) tell(host, "exiting without threads that are inside a C call");
+}
+
+void host_finish(struct host *host) { finish(host, drain(host), true); }
+
 void host_close(struct host *host) {
   bool drained = drain(host);
   bool was_last = host_mark_closed(host);
-  report_all_unobserved(host, was_last);
-  if (!drained || !drain(host)) tell(host, "exiting without threads that are inside a C call");
+  finish(host, drained, was_last);
   if (host->backstage) host_close(host->backstage);
   EACH_POOL (pool, host) {
     break_cycles(pool);

@@ -19,7 +19,10 @@ struct host {
 
 struct host *host_open(void);
 
-/* Finishes or stops the host's pools, waits for their threads, and releases the host. */
+/* Finishes or stops the host's pools, waits for their threads, and reports what nobody observed. */
+void host_finish(struct host *host);
+
+/* The same, and releases the host. */
 void host_close(struct host *host);
 
 /* How often this process has been forked from the one that loaded the library. Objects of an

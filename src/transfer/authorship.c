@@ -3,6 +3,7 @@
 #include <lualib.h>
 #include <stdio.h>
 
+#include "transfer/code.h"
 #include "transfer/standard.h"
 
 static bool strip_suffix(const char *text, size_t *size, const char *suffix) {
@@ -80,6 +81,7 @@ static void find_loader(struct authorship *author, enum codec_table table) {
 void authorship_open(struct authorship *author, lua_State *L, const char *module, int value) {
   author->state = L;
   author->module = module;
+  author->value = value;
   find_loader(author, TABLE_LOADERS);
   find_loader(author, TABLE_PRELOAD);
   if (!lua_istable(L, value)) return;
@@ -95,18 +97,36 @@ void authorship_open(struct authorship *author, lua_State *L, const char *module
   lua_settop(L, top);
 }
 
+/* The lines cannot tell when one line has both. */
+static bool shares_line_with_maker(const struct authorship *author, int function, int line) {
+  lua_State *L = author->state;
+  int top = lua_gettop(L);
+  bool found = false;
+  lua_pushnil(L);
+  for (int fields = 0; !found && fields < MOST_MAKERS && lua_next(L, author->value);
+       fields++, lua_pop(L, 1)) {
+    found = is_lua_function(L, -1) && !lua_rawequal(L, -1, function) &&
+            describe(L, -1).linedefined == line && code_contains(L, top + 2, function);
+  }
+  lua_settop(L, top);
+  return found;
+}
+
 /* Code inside another of the module's functions became a closure when that was called, with values
  * that the receiver's module does not have. */
 bool is_export_of(struct authorship *author, int function) {
   lua_Debug code = describe(author->state, function);
+  int on_same_lines = 0;
   if (!is_written_in(author, &code)) return false;
-  for (const struct maker *maker = author->makers; maker < author->makers + author->maker_count;
-       maker++) {
-    bool is_same_code =
-        maker->first_line == code.linedefined && maker->last_line == code.lastlinedefined;
-    if (!is_same_code && is_within(&code, maker->first_line, maker->last_line)) return false;
+  for (int i = 0; i < author->maker_count; i++) {
+    const struct maker *maker = &author->makers[i];
+    if (maker->first_line == code.linedefined && maker->last_line == code.lastlinedefined) {
+      on_same_lines++;
+    } else if (is_within(&code, maker->first_line, maker->last_line)) {
+      return false;
+    }
   }
-  return true;
+  return on_same_lines < 2 || !shares_line_with_maker(author, function, code.linedefined);
 }
 
 static bool is_metamethod(lua_State *L, int key) {

@@ -11,6 +11,7 @@
 struct authorship {
   lua_State *state;
   const char *module;
+  int value;        /* the module's place on the stack */
   lua_Debug loader; /* of a module from package.preload; `source` is NULL otherwise */
   bool has_searched;
   char file[1024]; /* the chunk name of what package.path finds, once it has been searched */

@@ -242,3 +242,12 @@ bool bytecode_make_factory(const char *dump, size_t size, struct buffer *chunk) 
   buffer_add(chunk, no_debug_information, sizeof no_debug_information);
   return !chunk->failed;
 }
+
+bool bytecode_contains(const struct buffer *outer, const struct buffer *inner) {
+  const size_t start = HEADER_SIZE + 1;
+  for (size_t shift = 1; shift + inner->size <= outer->size; shift++) {
+    if (memcmp(outer->bytes + start + shift, inner->bytes + start, inner->size - start) == 0)
+      return true;
+  }
+  return false;
+}

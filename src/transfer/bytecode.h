@@ -23,3 +23,6 @@ bool bytecode_visit(const char *dump, size_t size, const struct bytecode_visitor
 /* Appends a chunk that, on each call, returns a new closure of the dumped function with upvalues of
  * its own. That is several times faster than loading the dump again. */
 bool bytecode_make_factory(const char *dump, size_t size, struct buffer *chunk);
+
+/* Whether one stripped dump has the other as a nested function. */
+bool bytecode_contains(const struct buffer *outer, const struct buffer *inner);

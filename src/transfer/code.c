@@ -30,13 +30,28 @@ static int write_dump(lua_State *L, const void *bytes, size_t size, void *dump) 
   return 0;
 }
 
+static void add_dump(lua_State *L, int index, bool strips, struct buffer *dump) {
+  lua_pushvalue(L, index);
+  lua_dump(L, write_dump, dump, strips);
+  lua_pop(L, 1);
+}
+
 static void push_dump(lua_State *L, int index) {
   char storage[2048];
   struct buffer dump = BUFFER_OVER(storage);
-  lua_pushvalue(L, index);
-  lua_dump(L, write_dump, &dump, false);
-  lua_pop(L, 1);
+  add_dump(L, index, false, &dump);
   push_and_free_buffer(L, &dump);
+}
+
+bool code_contains(lua_State *L, int outer, int inner) {
+  struct buffer whole = {0};
+  struct buffer part = {0};
+  add_dump(L, outer, true, &whole);
+  add_dump(L, inner, true, &part);
+  bool found = !whole.failed && !part.failed && bytecode_contains(&whole, &part);
+  buffer_free(&whole);
+  buffer_free(&part);
+  return found;
 }
 
 struct read {

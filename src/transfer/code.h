@@ -39,3 +39,6 @@ struct code *code_analyse(lua_State *L, struct codec *codec, int index);
 
 /* Pushes a new closure, whose upvalues the caller sets. `code` is only read on a cache miss. */
 void code_push_closure(lua_State *L, struct codec *codec, uint64_t id, const struct code *code);
+
+/* Whether one Lua function's code is nested in another's. */
+bool code_contains(lua_State *L, int outer, int inner);

@@ -3,6 +3,7 @@
 #include "transfer/error.h"
 #include "transfer/exports.h"
 #include "transfer/handle.h"
+#include "transfer/shared.h"
 
 /* Set in `seen` while a value's `__transfer` results are being written. */
 #define IN_PROGRESS ((uint64_t)1 << 63)
@@ -175,6 +176,7 @@ static bool begin_userdata(struct encoder *encoder) {
     uint32_t number = encoder_add_object(encoder, handle_object(L, handle));
     encoder_write(encoder, TAG_HANDLE, &number, sizeof number);
     if (handle->kind == OBJECT_FUTURE) handle_remember(L, -1);
+    if (handle->lingers) shared_keep_handle(L, encoder->codec);
     lua_pop(L, 1);
     return false;
   }

@@ -58,7 +58,7 @@ static bool push_global(const struct encoder *encoder, int environment) {
   return true;
 }
 
-/* In stripped code, that is all that tells a proxy for the globals from any other object. */
+/* That tells a proxy for the globals from a sandbox, and in stripped code from any other object. */
 static bool leads_to_globals(const struct encoder *encoder) {
   lua_State *L = encoder->state;
   lua_pushliteral(L, LUA_GNAME);
@@ -68,7 +68,7 @@ static bool leads_to_globals(const struct encoder *encoder) {
   return leads;
 }
 
-/* Whether the upvalue on top holds globals, of which only the named ones travel. A plain table or a
+/* Whether the upvalue on top holds globals, of which only the named ones travel. A sandbox or a
  * module that serves as _ENV is an upvalue like any other. */
 static bool is_environment(const struct encoder *encoder, unsigned traits) {
   lua_State *L = encoder->state;
@@ -79,7 +79,7 @@ static bool is_environment(const struct encoder *encoder, unsigned traits) {
   bool is_private = lua_rawequal(L, -1, -2);
   lua_pop(L, 2);
   if (is_private) return true;
-  if (!(traits & UPVALUE_IS_ENV) && !leads_to_globals(encoder)) return false;
+  if (!leads_to_globals(encoder)) return false;
   bool is_module = exports_push_name(L, encoder->codec, lua_gettop(L));
   lua_pop(L, is_module);
   return !is_module;

@@ -75,14 +75,7 @@ static void detach(struct handle *handle) {
 
 int handle_finalize(lua_State *L) {
   struct handle *handle = handle_test(L, 1);
-  if (!handle) return 0;
-  if (handle->lingers && handle->holds && handle->object && object_hold_count(handle->object) > 1) {
-    lua_getmetatable(L, 1);
-    lua_setmetatable(L, 1); /* which has it finalized again in the next cycle */
-    handle_remember(L, 1);
-  } else {
-    detach(handle);
-  }
+  if (handle) detach(handle);
   return 0;
 }
 

@@ -10,7 +10,7 @@ struct handle {
   unsigned generation;
   uint8_t kind;
   bool holds;
-  bool lingers; /* it has something that a later handle would lack, so it outlasts all others */
+  bool lingers; /* it has what a later handle would lack, so it stays while there are others */
 };
 
 extern const char *const handle_kind_names[OBJECT_KIND_COUNT];
@@ -37,7 +37,7 @@ void *handle_object(lua_State *L, const struct handle *handle);
 
 int handle_finalize(lua_State *L);
 
-/* For a state that is closing, where nothing is finalized twice. */
+/* For a state that is closing: handles that finalizers have made get no finalizer themselves. */
 void handle_finalize_rest(lua_State *L, const struct codec *codec);
 int handle_equals(lua_State *L);
 

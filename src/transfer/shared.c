@@ -13,8 +13,8 @@ static int sweep(lua_State *L) {
   codec_push_table(L, codec, TABLE_SHARED);
   for (lua_pushnil(L); lua_next(L, 2); lua_settop(L, 3)) {
     lua_rawgeti(L, 4, ENTRY_KEEPER);
-    const void *parcel = keeper_object(L, -1);
-    if (parcel && object_hold_count(parcel) > 0) {
+    const struct handle *keeper = lua_touserdata(L, -1);
+    if (keeper->object && object_hold_count(keeper->object) > keeper->holds) {
       codec->sweeps_shared = true;
     } else {
       lua_pushnil(L);
@@ -35,6 +35,23 @@ static void start_sweeping(lua_State *L, struct codec *codec) {
   codec->sweeps_shared = true;
 }
 
+/* The entry is on top, and stays there. */
+static void add_entry(lua_State *L, struct codec *codec, void *object) {
+  lua_pushlightuserdata(L, object);
+  lua_pushvalue(L, -2);
+  codec_remember(L, codec, TABLE_SHARED);
+  if (!codec->sweeps_shared) start_sweeping(L, codec);
+}
+
+void shared_keep_handle(lua_State *L, struct codec *codec) {
+  const struct handle *handle = lua_touserdata(L, -1);
+  lua_createtable(L, 2, 0);
+  lua_pushvalue(L, -2);
+  lua_rawseti(L, -2, ENTRY_KEEPER);
+  add_entry(L, codec, handle->object);
+  lua_pop(L, 1);
+}
+
 static void push_new_entry(lua_State *L, struct codec *codec, struct parcel *parcel) {
   lua_createtable(L, 2, 0);
   void **keeper = keeper_new(L);
@@ -42,10 +59,7 @@ static void push_new_entry(lua_State *L, struct codec *codec, struct parcel *par
   lua_rawseti(L, -2, ENTRY_KEEPER);
   transfer_decode(L, codec, &parcel->message, DECODE_FIRST_RESULT);
   lua_rawseti(L, -2, ENTRY_VALUE);
-  lua_pushlightuserdata(L, parcel);
-  lua_pushvalue(L, -2);
-  codec_remember(L, codec, TABLE_SHARED);
-  if (!codec->sweeps_shared) start_sweeping(L, codec);
+  add_entry(L, codec, parcel);
 }
 
 void shared_push(lua_State *L, struct codec *codec, struct parcel *parcel) {

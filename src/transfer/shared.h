@@ -5,3 +5,6 @@
 
 /* Pushes the parcel's first value. The state keeps it for as long as anyone holds the parcel. */
 void shared_push(lua_State *L, struct codec *codec, struct parcel *parcel);
+
+/* Keeps the handle on top for as long as anyone else holds its object. */
+void shared_keep_handle(lua_State *L, struct codec *codec);

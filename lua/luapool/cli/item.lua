@@ -1,0 +1,106 @@
+--- The worker's side of `luapool map`.
+local check = require("luapool.check")
+local chunk = require("luapool.chunk")
+local core = require("luapool.core")
+local inspect = require("luapool.inspect")
+
+local item = {}
+
+-- A block that takes longer stops early, so that its results get printed.
+local LONGEST_SECONDS = 0.03
+
+---@class luapool.ItemFailure
+---@field position integer in its block
+---@field item string
+---@field message string
+
+---Loads the task file. Each worker does so once, so the file's locals last as long as the worker.
+---@param path string
+---@return function
+function item.load_task(path)
+  local script, reason = loadfile(path)
+  local task = (script or error(reason, 0))()
+  if not check.is_callable(task) then
+    error(
+      ("%s must return a function, but returns %s"):format(
+        path,
+        type(task) == "nil" and "nothing" or "a " .. type(task)
+      ),
+      0
+    )
+  end
+  return task
+end
+
+---@param value any
+---@return string
+local function show(value)
+  local is_plain_table = type(value) == "table" and not (getmetatable(value) or {}).__tostring
+  return is_plain_table and inspect(value, math.huge) or tostring(value)
+end
+
+---The line for an item's results; nil for none.
+---@param ... any
+---@return string?
+local function format(...)
+  local first, second = ...
+  if first == nil and second ~= nil then
+    error(second, 0)
+  end
+  local shown = table.pack(...)
+  for i = 1, shown.n do
+    shown[i] = show(shown[i])
+  end
+  return first ~= nil and table.concat(shown, "\t") or nil
+end
+
+---@param block string
+---@return fun(): string?
+local function lines_of(block)
+  return block:gmatch("([^\n]*)\n")
+end
+
+---@param block string|string[] lines, each with its line break, or a list of items
+---@param keep_going boolean
+---@return string output
+---@return luapool.ItemFailure[] failures
+---@return integer count of the items that ran
+---@return number seconds
+function item.run(block, keep_going)
+  local _ <close> = chunk.confine_exit()
+  local now, task = core.now, core.worker().state.task
+  local began = now()
+  local deadline = began + LONGEST_SECONDS
+  local output, size, failures, position, current = {}, 0, {}, 0, nil
+  local next_item = type(block) == "string" and lines_of(block)
+    or function()
+      return block[position + 1]
+    end
+  local function add(first, ...)
+    local line = select("#", ...) == 0 and type(first) == "string" and first or format(first, ...)
+    if line then
+      size = size + 1
+      output[size] = line
+    end
+  end
+  local function loop()
+    for line in next_item do
+      position, current = position + 1, line
+      add(task(line))
+      if now() > deadline then
+        return
+      end
+    end
+  end
+  repeat
+    local succeeded, err = xpcall(loop, core.capture_error)
+    if not succeeded then
+      failures[#failures + 1] =
+        { position = position, item = current, message = core.capture_error(err).message }
+    end
+  until succeeded or not keep_going or now() > deadline
+  output[size + 1] = size > 0 and "" or nil
+  return table.concat(output, "\n"), failures, position, core.now() - began
+end
+
+return item

@@ -1,0 +1,225 @@
+--- luapool map: a function over lines or arguments, in parallel.
+---
+--- pool:imap would block in its source while results are ready. This waits for input and for results
+--- at once, and hands lines over as one string, which is far cheaper than a list of them.
+local Lines = require("luapool.cli.lines")
+local common = require("luapool.cli.common")
+local core = require("luapool.core")
+local item = require("luapool.cli.item")
+local luapool = require("luapool")
+local progress = require("luapool.progress")
+
+local map = {}
+
+local BLOCK_SECONDS = 0.004
+local LARGEST_BLOCK = 16384
+local FEW_ITEMS = 64 -- so few go one by one, and a slow one holds back no other's result
+local LONGEST_SHOWN_ITEM = 100
+
+---@param command table
+function map.describe(command)
+  command:summary("Call a function on each item or line of input, in parallel.")
+  command:description(
+    "Calls the function that the task file returns on each item, or on each line of stdin, and prints what it returns."
+  )
+  command:argument("task", "A Lua file that returns a function.")
+  command:argument("items", "Taken instead of the lines of stdin."):args("*")
+  command
+    :option("-j --jobs", "Workers; one per CPU by default.")
+    :argname("N")
+    :convert(common.worker_count)
+  command
+    :option("--time-limit", "Fail an item that runs longer.")
+    :argname("SECONDS")
+    :convert(common.seconds)
+  command:flag("--unordered", "Print results as they come, not in the order of the items.")
+  command:flag("--keep-going", "Go on after an item fails.")
+end
+
+---@class luapool.Block
+---@field first integer the number of its first item
+---@field count integer
+---@field items string|string[]
+---@field future luapool.Future
+---@field output string
+---@field failures luapool.ItemFailure[]
+
+---@class luapool.Flow
+---@field arguments table
+---@field target luapool.Submitter
+---@field input luapool.Lines
+---@field meter luapool.Meter
+---@field mailbox luapool.Mailbox
+---@field blocks table<integer, luapool.Block> by first item, from launch until printed
+---@field held integer how many those are
+---@field most_held integer
+---@field taken integer items
+---@field next_printed integer
+---@field size integer items in the next block
+---@field has_failed boolean?
+local Flow = {}
+Flow.__index = Flow
+
+---@param items string|string[]
+---@param first integer
+---@param count integer
+function Flow:launch(items, first, count)
+  local future = core.submit_watched(
+    self.target,
+    self.mailbox,
+    first,
+    item.run,
+    items,
+    self.arguments.keep_going
+  )
+  self.blocks[first] = { first = first, count = count, items = items, future = future }
+  self.held = self.held + 1
+end
+
+function Flow:launch_available()
+  local input = self.input
+  local is_one_by_one = self.arguments.time_limit
+    or (input.at == 1 and input.available <= FEW_ITEMS)
+  self.size = is_one_by_one and 1 or self.size
+  while input.available > 0 and self.held < self.most_held do
+    local count = math.min(self.size, input.available)
+    self:launch(input:take(count), self.taken + 1, count)
+    self.taken = self.taken + count
+  end
+end
+
+---A block that turned out slow has stopped early. What is left of it is shared out.
+---@param block luapool.Block
+---@param ran integer
+function Flow:relaunch_rest(block, ran)
+  local rest = Lines.over(block.items, block.count)
+  rest:take(ran)
+  while rest.available > 0 do
+    local first = block.first + block.count - rest.available
+    local count =
+      math.min(rest.available, math.max(self.size, (block.count - ran) // self.most_held))
+    self:launch(rest:take(count), first, count)
+  end
+  block.count = ran
+end
+
+---@param block luapool.Block
+function Flow:open(block)
+  local succeeded, output, failures, ran, seconds = block.future:result()
+  if not succeeded then
+    local first = Lines.over(block.items, block.count):take(1)
+    local only = type(first) == "table" and first[1] or first:sub(1, -2)
+    block.output, block.failures = "", { { position = 1, item = only, message = output.message } }
+    return
+  end
+  local fitting = BLOCK_SECONDS * ran // (seconds + 1e-9)
+  self.size = math.tointeger(math.max(1, math.min(fitting, 4 * ran, LARGEST_BLOCK))) or 1
+  block.output, block.failures = output, failures
+  if ran < block.count and (self.arguments.keep_going or #failures == 0) then
+    self:relaunch_rest(block, ran)
+  end
+end
+
+---@param number integer
+---@param failure luapool.ItemFailure
+local function report(number, failure)
+  local shown = failure.item
+  shown = #shown > LONGEST_SHOWN_ITEM and shown:sub(1, LONGEST_SHOWN_ITEM) .. "..." or shown
+  common.say(
+    ("item %d (%s): %s"):format(number, shown == "" and "an empty line" or shown, failure.message)
+  )
+end
+
+---@param block luapool.Block
+function Flow:print(block)
+  self.blocks[block.first], self.held = nil, self.held - 1
+  self.next_printed = block.first + block.count
+  self.meter:make_way(#block.failures > 0)
+  local _, write_failure = io.stdout:write(block.output)
+  local _, flush_failure = io.stdout:flush()
+  if write_failure or flush_failure then
+    common.complain("cannot write the results: " .. (write_failure or flush_failure))
+  end
+  for _, failure in ipairs(block.failures) do
+    report(block.first + failure.position - 1, failure)
+    self.has_failed = true
+  end
+  self.meter:add(block.count)
+  self.meter:restore()
+end
+
+---@return boolean
+function Flow:is_stopped()
+  return self.has_failed == true and not self.arguments.keep_going
+end
+
+function Flow:print_finished()
+  for first in self.mailbox.take, self.mailbox do
+    local block = self.blocks[first]
+    self:open(block)
+    block = self.arguments.unordered and block or self.blocks[self.next_printed]
+    while block and block.output and not self:is_stopped() do
+      self:print(block)
+      block = not self.arguments.unordered and self.blocks[self.next_printed] or nil
+    end
+  end
+end
+
+function Flow:run()
+  local input = self.input
+  while not self:is_stopped() and (self.held > 0 or input.available > 0 or not input.has_ended) do
+    self:launch_available()
+    if input.available == 0 and not input.has_ended then
+      input:read(self.mailbox:descriptor())
+    else
+      self.mailbox:wait()
+    end
+    self:print_finished()
+  end
+end
+
+---@param path string
+---@param workers integer
+---@return luapool.Pool
+local function start_pool(path, workers)
+  common.load_script(path)
+  common.search_beside(path)
+  local pool = luapool.fixed(workers, {
+    name = "map",
+    daemon = true,
+    queue = math.huge, -- the flow bounds it
+    init = function(worker)
+      worker.state.task = item.load_task(path)
+    end,
+  })
+  local started, err = pool:submit(luapool.thread_name):result()
+  if not started then
+    common.complain(type(err.value) == "string" and err.value or err.message)
+  end
+  return pool
+end
+
+---@param arguments table
+---@return integer
+function map.main(arguments)
+  local workers = arguments.jobs or luapool.cpus()
+  local meter <close> = progress.new(true, #arguments.items > 0 and #arguments.items or nil)
+  local flow = setmetatable({
+    arguments = arguments,
+    target = start_pool(arguments.task, workers):with({ time_limit = arguments.time_limit }),
+    input = #arguments.items > 0 and Lines.over(arguments.items, #arguments.items)
+      or Lines.of_stdin(),
+    meter = meter,
+    mailbox = core.mailbox(true),
+    blocks = {},
+    held = 0,
+    most_held = 4 * workers + 8,
+    taken = 0,
+    next_printed = 1,
+    size = 1,
+  }, Flow)
+  flow:run()
+  return flow.has_failed and common.FAILED or 0
+end
+
+return map
