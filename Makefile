@@ -11,6 +11,7 @@ CFLAGS ?= -O2 -g -flto=auto -fno-plt
 has_library = $(shell echo '\#include <$(1)>' | $(CC) $(CPPFLAGS) -E - >/dev/null 2>&1 && echo yes)
 lazy = $(eval $(1) := $(2))$($(1))
 LUA_CFLAGS ?= $(call lazy,LUA_CFLAGS,$(shell pkg-config --cflags lua5.4 2>/dev/null))
+REDIS ?= $(call lazy,REDIS,$(and $(call has_library,hiredis/hiredis.h),$(call has_library,msgpack.h)))
 MIMALLOC ?= $(call lazy,MIMALLOC,$(call has_library,mimalloc.h))
 
 PROJECT_CFLAGS = -std=c11 -D_DEFAULT_SOURCE -Isrc $(LUA_CFLAGS) -Wall -Wextra -pthread \
@@ -21,6 +22,8 @@ LIBRARIES = $(if $(filter yes,$(MIMALLOC)),-lmimalloc) -lm
 SOURCES := $(wildcard src/core/*.c src/transfer/*.c src/runtime/*.c src/binding/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 MODULE := $(BUILD)/luapool/core.so
+REDIS_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard src/redis/*.c))
+REDIS_MODULE := $(BUILD)/luapool/redis/native.so
 AFTER_SETUP := $(filter setup,$(MAKECMDGOALS))
 
 export LUA_PATH_5_4 := $(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(OTHER_PATH);
@@ -28,6 +31,7 @@ export LUA_CPATH_5_4 := $(abspath $(BUILD))/?.so;$(OTHER_CPATH);
 
 .PHONY: all setup demo install install-modules uninstall clean
 all: $(MODULE)
+	@$(if $(REDIS),$(MAKE) -s $(REDIS_MODULE))
 
 setup:
 	@scripts/setup $(filter-out setup,$(MAKECMDGOALS))
@@ -44,12 +48,18 @@ $(MODULE): $(OBJECTS)
 	@echo "  LD $@"
 	@$(CC) $(MODULE_CFLAGS) -shared -Wl,-z,nodelete $(LDFLAGS) $^ $(LIBRARIES) -o $@
 
+$(REDIS_MODULE): $(REDIS_OBJECTS)
+	@mkdir -p $(@D)
+	@echo "  LD $@"
+	@$(CC) $(MODULE_CFLAGS) -shared $(LDFLAGS) $^ -lhiredis -lmsgpackc -lm -o $@
+
 demo: all
 	$(LUA) scripts/examples/demo.lua
 
 install-modules: all
 	cd lua && find luapool -name '*.lua' -exec install -D -m 644 {} '$(abspath $(DESTDIR)$(LUADIR))/{}' \;
 	install -D -m 755 $(MODULE) '$(DESTDIR)$(LIBDIR)/luapool/core.so'
+	$(if $(REDIS),install -D -m 755 $(REDIS_MODULE) '$(DESTDIR)$(LIBDIR)/luapool/redis/native.so')
 
 install: install-modules
 	mkdir -p '$(DESTDIR)$(BINDIR)'
@@ -63,4 +73,4 @@ uninstall:
 clean:
 	rm -rf $(BUILD)
 
--include scripts/checks.mk $(OBJECTS:.o=.d)
+-include scripts/checks.mk $(OBJECTS:.o=.d) $(REDIS_OBJECTS:.o=.d)

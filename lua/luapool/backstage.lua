@@ -6,7 +6,7 @@ local backstage = {}
 
 ---@class luapool.Job
 ---@field package title string
----@field package pool luapool.Pool?
+---@field pool luapool.Pool
 ---@field package finish fun(pool: luapool.Pool)
 local Job = {}
 Job.__index = Job
@@ -16,18 +16,17 @@ function Job:close()
   if getmetatable(self) ~= Job then
     core.raise("close: write job:close() with a colon")
   end
-  local pool = self.pool
-  self.pool = nil
-  if pool then
-    self.finish(pool)
-    pool:await_termination()
-  end
+  self.finish(self.pool)
+  self.pool:await_termination()
 end
 
 Job.__close = Job.close
 
 function Job:__tostring()
-  return ("luapool.%s (%s)"):format(self.title, self.pool and "running" or "closed")
+  return ("luapool.%s (%s)"):format(
+    self.title,
+    self.pool:state() == "terminated" and "closed" or "running"
+  )
 end
 
 ---Runs until the job is closed or the program ends, whether or not the job is kept.

@@ -28,7 +28,7 @@ end
 
 ---@param message any
 ---@return luapool.Error
-local function soft_failure(message)
+function chunk.soft_failure(message)
   local err = core.capture_error(message)
   err.traceback = nil -- nothing was raised, so it would only show this file
   return err
@@ -59,7 +59,7 @@ local function run_until_failure(task, outcome, from, count, keeps_all)
       else
         local value, message = task(values[i])
         if value == nil and message ~= nil then
-          return soft_failure(message)
+          return chunk.soft_failure(message)
         end
         values[i] = value
       end

@@ -70,6 +70,20 @@ local function context_text(context)
   return table.concat(words, " ")
 end
 
+---Checks options, and lays them over those of an earlier view.
+---@param earlier? luapool.TaskOptions
+---@param options luapool.TaskOptions
+---@return luapool.TaskOptions
+function view.settings(earlier, options)
+  check.value("with", "the options", options, check.table)
+  local settings = view.overlay(earlier, check.options("with", options, view.rules))
+  settings.identity = nil
+  if options.context then
+    settings.context = view.overlay(earlier and earlier.context, options.context)
+  end
+  return settings
+end
+
 ---@class luapool.Submitter
 local Submitter = {}
 
@@ -78,13 +92,8 @@ local Submitter = {}
 ---@return luapool.View
 function Submitter:with(options)
   check.receiver("with", self, "pool", "view")
-  check.value("with", "the options", options, check.table)
   local pool, earlier = core.view_parts(self)
-  local settings = view.overlay(earlier, check.options("with", options, view.rules))
-  settings.identity = nil
-  if options.context then
-    settings.context = view.overlay(earlier and earlier.context, options.context)
-  end
+  local settings = view.settings(earlier, options)
   return core.view(pool, settings, settings.context and context_text(settings.context))
 end
 

@@ -2,6 +2,8 @@
 #include "binding/future.h"
 
 #include "binding/binding.h"
+#include "binding/relay.h"
+#include "core/relay.h"
 #include "core/worker.h"
 #include "transfer/transfer.h"
 
@@ -105,12 +107,12 @@ static int status(lua_State *L) {
 }
 
 static int cancel(lua_State *L) {
-  lua_pushboolean(L, future_cancel(check_self(L, OBJECT_FUTURE), false));
+  lua_pushboolean(L, cancel_anywhere(L, check_self(L, OBJECT_FUTURE), false));
   return 1;
 }
 
 static int interrupt(lua_State *L) {
-  lua_pushboolean(L, future_cancel(check_self(L, OBJECT_FUTURE), true));
+  lua_pushboolean(L, cancel_anywhere(L, check_self(L, OBJECT_FUTURE), true));
   return 1;
 }
 
@@ -131,7 +133,7 @@ static int new_promise(lua_State *L) {
 
 static const struct handle *check_promise(lua_State *L) {
   const struct handle *handle = check_self_handle(L, OBJECT_FUTURE);
-  if (!future_is_promise(handle->object)) {
+  if (!future_is_promise(handle->object) && !relay_of(handle->object)) {
     raise_usage(L, "%s: only a future from luapool.promise() can be settled by hand", call_name(L));
   }
   return handle;
@@ -160,6 +162,7 @@ static int fail(lua_State *L) {
   struct future *promise = handle->object;
   lua_settop(L, 2);
   error_wrap(L, handle->codec, 1);
+  if (relay_of(promise)) error_set_origin(L, &promise->origin);
   struct failure *failure = error_to_failure(L, handle->codec, NULL);
   bool is_first = future_claim(promise);
   if (is_first) {

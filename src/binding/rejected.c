@@ -3,8 +3,11 @@
 
 #include "binding/binding.h"
 #include "binding/rejection.h"
+#include "binding/relay.h"
 #include "binding/view.h"
+#include "core/stage.h"
 #include "runtime/driver.h"
+#include "transfer/transfer.h"
 
 /* Its user values keep the task, and the future that it shows. For a task from shutdown_now those
  * differ: the future is cancelled, and the task is its heir. */
@@ -68,20 +71,46 @@ static int push_own_future(lua_State *L) {
   return 1;
 }
 
-/* Anything else that takes tasks, such as a pool on other machines, does so through `__forward`. */
-static int forward_elsewhere(lua_State *L) {
+static void push_settings(lua_State *L, const struct task *task) {
+  static const struct task_options none = {.expires = NEVER, .time_limit = NEVER};
+  const struct task_options *options = task->options ? task->options : &none;
+  const struct context *context = task->future.context;
+  int64_t waited = task->queued_at ? platform_now() - task->queued_at : 0;
+  lua_newtable(L);
+  set_string(L, "name", options->name);
+  if (options->priority != 0) set_integer(L, "priority", options->priority);
+  if (options->expires != NEVER)
+    set_seconds(L, "expires", options->expires > waited ? options->expires - waited : 0);
+  if (options->time_limit != NEVER) set_seconds(L, "time_limit", options->time_limit);
+  if (task->unattended) set_integer(L, "unattended", true);
+  if (!context) return;
+  transfer_decode(L, codec_of(L), &context->fields, DECODE_RESULT);
+  lua_setfield(L, -2, "context");
+}
+
+/* Any other kind of pool has `__forward(pool, settings, task, ...)`, which returns a future. */
+static int forward_elsewhere(lua_State *L, struct rejected *rejected) {
+  struct task *task = rejected->task;
   if (luaL_getmetafield(L, 2, "__forward") == LUA_TNIL)
     raise_bad_value(L, 2, "the target", "a pool");
   lua_pushvalue(L, 2);
-  lua_pushvalue(L, 1);
-  lua_call(L, 2, 0);
+  push_settings(L, task);
+  lua_call(L, 2 + driver_push_call(L, codec_of(L), task, false), 1);
+  struct future *future = check_object(L, -1, OBJECT_FUTURE, "what __forward returns");
+  rejected->is_decided = true;
+  if (future_advance(&task->future, REACH_UNSTARTED, FUTURE_FOLLOWING, NULL)) {
+    if (task->uses_timer) timer_disarm(&task->timer);
+    stage_follow(task, object_retain(future));
+  } else {
+    cancel_anywhere(L, future, true);
+  }
   return push_own_future(L);
 }
 
 static int forward(lua_State *L) {
   struct rejected *rejected = check_undecided(L);
   struct target target;
-  if (!handle_test(L, 2) || !test_target(L, 2, &target)) return forward_elsewhere(L);
+  if (!handle_test(L, 2) || !test_target(L, 2, &target)) return forward_elsewhere(L, rejected);
   if (!task_redirect(rejected->task, target.pool)) raise_out_of_memory(L);
   struct task *task = decide(rejected);
   enum admission admission = pool_offer(target.pool, task, target.interpreter->worker);

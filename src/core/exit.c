@@ -3,6 +3,7 @@
  * Its pools may feed one another, so they all stay open until all are quiet. Threads cannot be
  * frozen to look at, so a verdict needs two surveys in a row between which nothing happened. */
 #include "core/host.h"
+#include "core/relay.h"
 #include "core/worker.h"
 
 #define FIRST_PAUSE (50 * MICROSECOND)
@@ -132,14 +133,14 @@ static void break_deadlock(struct host *host) {
   EACH_POOL (pool, host) end_remaining_waits(pool);
 }
 
-/* A deadline, or a task of another host, may yet end a wait here. */
+/* A deadline, a task of another host or another machine may yet end a wait here. */
 static bool is_help_possible(const struct host *host) {
   struct survey elsewhere = {0};
   for (struct pool *pool = host_next_pool(NULL); pool; pool = host_next_pool(pool)) {
     if (pool->host != host && !pool->host->front && pool->host != host->front)
       survey_pool(&elsewhere, pool);
   }
-  return elsewhere.moving > 0 || timer_has_deadlines();
+  return elsewhere.moving > 0 || timer_has_deadlines() || relay_is_any_pending();
 }
 
 /* Nothing has moved between two surveys, so only the next step can make anything move. */

@@ -26,7 +26,7 @@ static void push_empty_error(lua_State *L, const struct codec *codec) {
   lua_setmetatable(L, -2);
 }
 
-static void set_origin(lua_State *L, const struct origin *origin) {
+void error_set_origin(lua_State *L, const struct origin *origin) {
   if (origin->line <= 0) return;
   lua_pushfstring(L, "%s:%d", origin->file, origin->line);
   lua_setfield(L, -2, "origin");
@@ -49,7 +49,7 @@ static void make(lua_State *L, const struct codec *codec, enum failure_kind kind
   if (pool) set_text(L, "pool", pool->name);
   if (!task) return;
   set_text(L, "task", task_name(task));
-  set_origin(L, &task->future.origin);
+  error_set_origin(L, &task->future.origin);
 }
 
 void error_make(lua_State *L, const struct codec *codec, enum failure_kind kind) {
@@ -57,7 +57,7 @@ void error_make(lua_State *L, const struct codec *codec, enum failure_kind kind)
   if (codec->task) return;
   struct origin origin;
   find_origin(L, &origin);
-  set_origin(L, &origin);
+  error_set_origin(L, &origin);
 }
 
 void error_raise(lua_State *L, const struct codec *codec, enum failure_kind kind,

@@ -15,6 +15,9 @@ _Noreturn void error_raise(lua_State *L, const struct codec *codec, enum failure
  * `level`. */
 void error_wrap(lua_State *L, const struct codec *codec, int level);
 
+/* Of the error object on top. */
+void error_set_origin(lua_State *L, const struct origin *origin);
+
 void error_push(lua_State *L, struct codec *codec, const struct failure *failure);
 
 /* Pops an error object, and returns its failure. `prefix` goes before the message, if not NULL. */

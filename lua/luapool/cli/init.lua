@@ -6,7 +6,7 @@ local luapool = require("luapool")
 
 local cli = {}
 
-local COMMANDS = { "run", "map", "repl", "top" }
+local COMMANDS = { "run", "map", "repl", "top", "worker" }
 
 ---@param parser table
 ---@param message string

@@ -1,0 +1,324 @@
+--- The loop of `luapool worker`: from the stream to a local pool, and results back.
+local Claims = require("luapool.redis.claims")
+local Server = require("luapool.redis.server")
+local core = require("luapool.core")
+local format = require("luapool.redis.format")
+local luapool = require("luapool")
+local native = require("luapool.redis.native")
+local runner = require("luapool.redis.runner")
+
+local RENEW_SECONDS = 0.1
+local SILENCE_SECONDS = 5 -- a read answers within a second unless the connection is dead
+
+-- Beyond one task a thread, a worker has room for what it can start within this time.
+local LOOKAHEAD_SECONDS = 0.002
+local MOST_LOOKAHEAD = 1024
+
+-- A task dies with its neighbours, so its last chance is one that it has to itself.
+local DELIVERIES_IN_COMPANY, MOST_DELIVERIES = 2, 3
+
+---@class luapool.redis.WorkerOptions
+---@field address luapool.redis.Address
+---@field stream string
+---@field modules table<string, true>
+---@field threads integer
+---@field reclaim_after number
+
+---@class luapool.redis.Held
+---@field entry string
+---@field task luapool.redis.Task
+---@field future luapool.Future
+---@field since number
+
+---@class luapool.redis.Worker
+---@field options luapool.redis.WorkerOptions
+---@field pool luapool.Pool
+---@field claims luapool.redis.Claims
+---@field mailbox luapool.Mailbox
+---@field held table<integer, luapool.redis.Held> by ticket
+---@field held_count integer
+---@field last_ticket integer
+---@field endings luapool.redis.Ending[] not yet stored
+---@field lookahead integer
+---@field reading_since number?
+---@field renew_at number
+---@field clock_offset number the server's clock less this process's
+---@field is_solitary boolean? it is running a suspect task, and takes no other
+---@field should_take_over boolean? it must look for abandoned tasks before it reads new ones
+---@field is_draining boolean?
+local Worker = {}
+Worker.__index = Worker
+
+---@param entry string
+---@param task luapool.redis.Task?
+---@param result string?
+---@param dead? string[]
+function Worker:finish(entry, task, result, dead)
+  self.endings[#self.endings + 1] =
+    { entry = entry, client = task and task.reply, result = result, dead = dead }
+end
+
+---@param entry table
+---@param task luapool.redis.Task?
+---@param kind luapool.ErrorKind
+---@param reason string
+function Worker:refuse(entry, task, kind, reason)
+  luapool.log.error(
+    "entry %s goes to %s: %s",
+    entry[1],
+    format.dead_key(self.options.stream),
+    reason
+  )
+  local result = task and runner.pack_error(task.id, { kind = kind, message = reason })
+  self:finish(entry[1], task, result, { reason, entry[2][2] or "" })
+end
+
+---@param entry string
+---@param task luapool.redis.Task
+---@param has_started boolean? on an earlier worker
+---@return luapool.Submitter
+function Worker:target_for(entry, task, has_started)
+  local expires = not has_started and task.expires or nil
+  if expires then
+    local added_at = tonumber(entry:match("^%d+")) / 1000
+    expires = math.max(0, added_at + expires - luapool.now() - self.clock_offset)
+  end
+  if expires or task.time_limit or task.context or task.name then
+    return self.pool:with({
+      expires = expires,
+      time_limit = task.time_limit,
+      context = task.context,
+      name = task.name,
+    })
+  end
+  return self.pool
+end
+
+---@param entry table its id, and its fields
+---@param deliveries? integer before this one
+function Worker:start(entry, deliveries)
+  local task, problem = format.unpack_task(entry[2][1] == "task" and entry[2][2])
+  if problem or not task then
+    return self:refuse(entry, task, "transfer", "the message was refused: " .. problem)
+  elseif deliveries and deliveries >= MOST_DELIVERIES then
+    return self:refuse(
+      entry,
+      task,
+      "error",
+      ("%d workers died while they ran this task"):format(deliveries)
+    )
+  end
+  local module, field = format.split_name(task.task, self.options.modules)
+  if not module then
+    return self:refuse(
+      entry,
+      task,
+      "transfer",
+      ("%s is not a function of this worker's modules"):format(task.task)
+    )
+  end
+  local target, arguments =
+    self:target_for(entry[1], task, deliveries and deliveries > 0), task.arguments or { n = 0 }
+  local ticket = self.last_ticket + 1
+  local future = core.submit_watched(
+    target,
+    self.mailbox,
+    ticket,
+    runner.run,
+    task.reply and task.id,
+    module,
+    field,
+    table.unpack(arguments, 1, arguments.n)
+  )
+  self.held[ticket] = { entry = entry[1], task = task, future = future, since = luapool.now() }
+  self.last_ticket, self.held_count = ticket, self.held_count + 1
+end
+
+---@param ticket integer
+function Worker:release(ticket)
+  self.held[ticket], self.held_count = nil, self.held_count - 1
+end
+
+function Worker:collect()
+  local quick, now = 0, luapool.now()
+  for ticket in self.mailbox.take, self.mailbox do
+    local held = self.held[ticket]
+    if held then
+      local succeeded, result = held.future:result()
+      if not succeeded and (held.task.unattended or not held.task.reply) then
+        luapool.log.error("task %s failed: %s", held.task.name or held.task.task, result.message)
+      end
+      self:finish(
+        held.entry,
+        held.task,
+        succeeded and result or not succeeded and runner.pack_error(held.task.id, result) or nil
+      )
+      self:release(ticket)
+      quick = quick + (now - held.since < 4 * LOOKAHEAD_SECONDS and 1 or -2)
+    end
+  end
+  self.lookahead = math.max(0, math.min(MOST_LOOKAHEAD, self.lookahead + quick))
+end
+
+---Tasks that have waited here for long are better off with another worker.
+function Worker:renew()
+  local entries, idle, now = {}, {}, luapool.now()
+  for ticket, held in pairs(self.held) do
+    if
+      self.held_count > self.options.threads
+      and now - held.since > RENEW_SECONDS
+      and held.future:cancel()
+    then
+      idle[#idle + 1], self.lookahead = held.entry, 0
+      self:release(ticket)
+    else
+      entries[#entries + 1] = held.entry
+    end
+  end
+  if #idle > 0 then
+    self.claims:give_back(idle)
+  end
+  local kept = #entries > 0 and self.claims:renew(entries) or {}
+  for ticket, held in pairs(self.held) do
+    if not kept[held.entry] then -- its submitter has interrupted it
+      held.future:interrupt()
+      self:release(ticket)
+    end
+  end
+end
+
+---@return integer
+function Worker:room()
+  return self.options.threads + self.lookahead - self.held_count
+end
+
+---@return boolean has_left_some
+function Worker:take_over()
+  local idle = self.options.reclaim_after
+  local rows = self.claims:find_abandoned(idle, math.max(1, self:room()))
+  for _, row in ipairs(rows) do
+    local is_suspect = row[4] >= DELIVERIES_IN_COMPANY and row[4] < MOST_DELIVERIES
+    if self:room() <= 0 or self.is_solitary or (is_suspect and self.held_count > 0) then
+      return true
+    end
+    local entry = self.claims:take_over(row[1], idle)
+    if entry then
+      self:start(entry, row[4])
+      self.is_solitary = is_suspect
+    end
+  end
+  return false
+end
+
+function Worker:tend()
+  self:renew()
+  self.clock_offset = self.claims:server_time() - luapool.now()
+  self.renew_at = luapool.now() + math.min(RENEW_SECONDS, self.options.reclaim_after / 4)
+  self.should_take_over = true
+end
+
+function Worker:ask_for_tasks()
+  self.is_solitary = self.is_solitary and self.held_count > 0
+  if self.is_draining or self.reading_since or self.is_solitary then
+    return
+  end
+  if self.should_take_over and self:room() > 0 then
+    self.should_take_over = self:take_over()
+  end
+  local room = self:room()
+  local is_worth_asking = room > 0 and (self.lookahead < 16 or room > self.lookahead // 2)
+  if is_worth_asking and not self.should_take_over and not self.is_solitary then
+    self.claims:begin_read(room)
+    self.reading_since = luapool.now()
+  end
+end
+
+function Worker:wait()
+  local reader = self.reading_since and self.claims.reader.connection:descriptor() or -1
+  local is_readable =
+    native.await_readable(self.renew_at - luapool.now(), reader, self.mailbox:descriptor())
+  if is_readable then
+    self.reading_since = nil
+    for _, entry in ipairs(self.claims:end_read()) do
+      self:start(entry)
+    end
+  elseif self.reading_since and luapool.now() - self.reading_since > SILENCE_SECONDS then
+    error("no answer in time", 0)
+  end
+end
+
+function Worker:step()
+  if luapool.now() >= self.renew_at then
+    self:tend()
+  end
+  self:ask_for_tasks()
+  self:wait()
+  self:collect()
+  if #self.endings > 0 then
+    self.claims:store(self.endings)
+    self.endings = {}
+  end
+end
+
+---@param options luapool.redis.WorkerOptions
+---@param pool luapool.Pool
+---@return luapool.redis.Worker
+local function new_worker(options, pool)
+  local claims = setmetatable({
+    server = Server.new(options.address, options.stream),
+    reader = Server.new(options.address, options.stream),
+    stream = options.stream,
+    consumer = ("%s-%08x"):format(native.host_name(), math.random(0, 0xFFFFFFFF)),
+  }, Claims)
+  return setmetatable({
+    options = options,
+    pool = pool,
+    claims = claims,
+    mailbox = core.mailbox(true),
+    held = {},
+    held_count = 0,
+    last_ticket = 0,
+    endings = {},
+    lookahead = 0,
+    renew_at = 0,
+    clock_offset = 0,
+  }, Worker)
+end
+
+local worker = {}
+
+---Serves until `stop` settles and what it holds is done. Raises if it cannot connect at the start.
+---@param options luapool.redis.WorkerOptions
+---@param pool luapool.Pool
+---@param stop luapool.Future
+function worker.serve(options, pool, stop)
+  local self = new_worker(options, pool)
+  local claims = self.claims
+  local is_connected, reason = claims.server:try(claims.forget_idle_consumers, claims)
+  if not is_connected then
+    error(reason, 0)
+  end
+  luapool.log.info(
+    "serving stream %s at %s on %d threads",
+    options.stream,
+    options.address.shown,
+    options.threads
+  )
+  while
+    not (
+      self.is_draining
+      and self.held_count == 0
+      and #self.endings == 0
+      and not self.reading_since
+    )
+  do
+    if not claims.server:persist(self.step, self) then
+      claims.reader:close()
+      self.reading_since = nil
+    end
+    self.is_draining = stop:wait(0)
+  end
+  claims.server:try(claims.forget_idle_consumers, claims)
+end
+
+return worker

@@ -1,0 +1,187 @@
+--- Timing on a noisy machine: the contenders take turns, and only medians are reported.
+local luapool = require("luapool")
+
+local measure = {}
+
+local ROUNDS = tonumber(os.getenv("BENCH_ROUNDS") or "") or 9
+local SAMPLE_SECONDS = 0.06
+
+---@param values number[]
+---@param fraction number
+---@return number
+function measure.percentile(values, fraction)
+  table.sort(values)
+  return values[math.max(1, math.ceil(#values * fraction))]
+end
+
+---@param action function
+---@param ... any
+---@return number seconds
+function measure.once(action, ...)
+  local began = luapool.now()
+  action(...)
+  return luapool.now() - began
+end
+
+---Repeats for a while, and charges the action for collecting what it left.
+---@param action function
+---@return number seconds
+local function sample(action)
+  collectgarbage()
+  local began, calls, batch = luapool.now(), 0, 1
+  repeat
+    for _ = 1, batch do
+      action()
+    end
+    calls, batch = calls + batch, batch + batch // 2 + (batch == 1 and 1 or 0)
+  until luapool.now() - began >= SAMPLE_SECONDS
+  collectgarbage()
+  return (luapool.now() - began) / calls
+end
+
+---The median seconds per call of each action.
+---@param actions function[]
+---@param rounds? integer
+---@return number ...
+function measure.side_by_side(actions, rounds)
+  local samples = {}
+  for i, action in ipairs(actions) do
+    action()
+    samples[i] = {}
+  end
+  for round = 1, math.min(rounds or ROUNDS, ROUNDS) do
+    for i, action in ipairs(actions) do
+      samples[i][round] = sample(action)
+    end
+  end
+  for i in ipairs(actions) do
+    samples[i] = measure.percentile(samples[i], 0.5)
+  end
+  return table.unpack(samples)
+end
+
+---@param seconds number
+---@return string
+function measure.time(seconds)
+  if seconds >= 1e-3 then
+    return (seconds >= 1 and "%.0f ms" or "%.3g ms"):format(seconds * 1e3)
+  end
+  return seconds >= 1e-6 and ("%.3g us"):format(seconds * 1e6) or ("%.3g ns"):format(seconds * 1e9)
+end
+
+---One line of the report. `goal` is like ">= 2" or "<= 1.5".
+---@param title string
+---@param figures string
+---@param value? number
+---@param goal? string
+function measure.report(title, figures, value, goal)
+  local verdict = value and ("%.3g"):format(value):gsub("e%+0*", "e") or ""
+  if value and goal then
+    local bound = tonumber(goal:sub(3))
+    local holds = goal:sub(1, 1) == ">" and value >= bound
+      or goal:sub(1, 1) == "<" and value <= bound
+    verdict = ("%-7s goal %-8s %s"):format(verdict, goal, holds and "" or "MISSED")
+  end
+  print((("  %-34s %-52s %s"):format(title, figures, verdict):gsub(" +$", "")))
+  io.stdout:flush()
+end
+
+---Compares two actions, and reports the first one's time over the second's.
+---@param title string
+---@param actions function[]
+---@param goal? string
+---@param per? integer how many operations an action does
+function measure.ratio(title, actions, goal, per)
+  local first, second = measure.side_by_side(actions)
+  local figures = ("%s against %s"):format(
+    measure.time(first / (per or 1)),
+    measure.time(second / (per or 1))
+  )
+  measure.report(title, figures, first / second, goal)
+end
+
+---Submits `count` tasks before it collects any.
+---@param target luapool.Submitter
+---@param count integer
+---@param task luapool.Task
+---@param argument? any
+---@return function
+function measure.batch(target, count, task, argument)
+  local futures = {}
+  return function()
+    for i = 1, count do
+      futures[i] = target:submit(task, argument or i)
+    end
+    for i = 1, count do
+      assert(futures[i]:get())
+    end
+  end
+end
+
+---@param count integer
+---@param make? fun(index: integer): any
+---@return any[]
+function measure.list(count, make)
+  local list = {}
+  for i = 1, count do
+    list[i] = make and make(i) or i
+  end
+  return list
+end
+
+---@param x integer
+---@return integer
+function measure.burn(x)
+  local sum = 0
+  for i = 1, x do
+    sum = sum + i % 7
+  end
+  return sum
+end
+
+---The argument with which `burn` takes about that long.
+---@param seconds number
+---@return integer
+function measure.steps_for(seconds)
+  local steps = 2000000
+  return math.floor(
+    steps * seconds / math.min(measure.once(measure.burn, steps), measure.once(measure.burn, steps))
+  )
+end
+
+---@return integer
+function measure.resident_kib()
+  local status <close> = assert(io.open("/proc/self/status"))
+  return assert(math.tointeger(tonumber(status:read("a"):match("VmRSS:%s*(%d+)"))))
+end
+
+---Runs a shell command, which must succeed, and returns its output.
+---@param command string
+---@return string
+function measure.shell(command)
+  local pipe = assert(io.popen(command))
+  local output = pipe:read("a")
+  assert(pipe:close(), "failed: " .. command)
+  return output
+end
+
+---@param path string
+---@param contents string
+---@return string path
+function measure.write(path, contents)
+  local file <close> = assert(io.open(path, "wb"))
+  assert(file:write(contents))
+  return path
+end
+
+---A folder with a `path`, which closing removes.
+---@return { path: string }
+function measure.scratch()
+  return setmetatable({ path = measure.shell("mktemp -d"):sub(1, -2) }, {
+    __close = function(scratch)
+      os.execute(("rm -rf '%s'"):format(scratch.path))
+    end,
+  })
+end
+
+return measure

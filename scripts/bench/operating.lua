@@ -1,0 +1,117 @@
+--- Automatic sizing, and what watching a pool costs.
+local luapool = require("luapool")
+local measure = require("scripts.bench.measure")
+
+local MILLISECOND = measure.steps_for(0.001)
+
+local function computing()
+  return measure.burn(MILLISECOND)
+end
+
+local function sleeping()
+  luapool.sleep(0.019)
+  return measure.burn(MILLISECOND)
+end
+
+---Tasks a second in the last `window` of `seconds`, with the queue kept full.
+local function throughput(pool, task, seconds, window)
+  local began, done_before, counted_from = luapool.now(), nil, 0
+  while luapool.now() - began < seconds do
+    pool:execute(task)
+    if not done_before and luapool.now() - began >= seconds - window then
+      done_before, counted_from = pool:stats().done, luapool.now()
+    end
+  end
+  return (pool:stats().done - done_before) / (luapool.now() - counted_from)
+end
+
+local function best_fixed(task, sizes)
+  local best = 0
+  for _, size in ipairs(sizes) do
+    local pool <close> = luapool.fixed(size, { queue = 64 })
+    best = math.max(best, throughput(pool, task, 1.3, 1))
+  end
+  return best
+end
+
+local best = {
+  [computing] = best_fixed(computing, { 2, 3, 8 }),
+  [sleeping] = best_fixed(sleeping, { 20, 40, 60, 120 }),
+}
+
+local function autosized(title, ...)
+  local pool <close> = luapool.fixed({ queue = 64, autosize = { min = 1, max = 256 } })
+  local rate, last
+  for _, task in ipairs({ ... }) do
+    rate, last = throughput(pool, task, 5, 1), task
+  end
+  measure.report(
+    title,
+    ("%.0f/s on %d threads; the best fixed size %.0f/s"):format(rate, pool:stats().core, best[last]),
+    rate / best[last],
+    ">= 0.8"
+  )
+end
+
+autosized("autosize, computing", computing)
+autosized("autosize, 95% sleeping", sleeping)
+autosized("autosize, computing then sleeping", computing, sleeping)
+autosized("autosize, sleeping then computing", sleeping, computing)
+
+local function percentile_error()
+  local pool <close> = luapool.single()
+  local exact = luapool
+    .all(measure.list(2000, function()
+      return pool:submit(function(steps)
+        return measure.once(measure.burn, steps)
+      end, math.floor(MILLISECOND * 10 ^ (2 * math.random() - 1.3)))
+    end))
+    :get()
+  local run, worst = pool:stats().run, 0
+  for name, fraction in pairs({ p50 = 0.5, p95 = 0.95, p99 = 0.99 }) do
+    worst = math.max(worst, math.abs(run[name] / measure.percentile(exact, fraction) - 1))
+  end
+  measure.report("percentiles", "% from the exact ones, at worst", 100 * worst, "<= 5")
+end
+
+local function increment(x)
+  return x + 1
+end
+
+local function overhead(title, goal, options, watch)
+  local times = { {}, {} }
+  for round = 1, 21 do
+    for i = 1, 2 do
+      local pool <close> = i == 1 and luapool.fixed(2, options) or luapool.fixed(2)
+      local _ <close> = i == 1 and watch() or nil
+      local batch = measure.batch(pool, 1000, increment)
+      batch()
+      times[i][round] = measure.once(function()
+        for _ = 1, 300 do
+          batch()
+        end
+      end) / 300000
+    end
+  end
+  local watched, unwatched = measure.percentile(times[1], 0.5), measure.percentile(times[2], 0.5)
+  measure.report(
+    title,
+    ("%s against %s"):format(measure.time(watched), measure.time(unwatched)),
+    watched / unwatched,
+    goal
+  )
+end
+
+percentile_error()
+local scratch <close> = measure.scratch()
+overhead(
+  "tiny tasks with monitor and alerts",
+  "<= 1.05",
+  { alerts = { wait = 5, stuck = 5 } },
+  function()
+    return luapool.monitor({ file = scratch.path .. "/metrics.prom", interval = 0.1 })
+  end
+)
+overhead("tiny tasks with a trace", nil, nil, function()
+  return luapool.trace(scratch.path .. "/trace.json")
+end)

@@ -1,0 +1,16 @@
+/* The module "luapool.redis.native": what the Redis pool cannot do in Lua. It uses nothing of the
+ * rest of the library. */
+#pragma once
+
+#include <lauxlib.h>
+#include <stdbool.h>
+
+#define MESSAGE_SIZE_LIMIT ((size_t)16 << 20)
+
+/* msgpack-c reads no deeper; the envelope and its list of values are two of these. */
+#define MESSAGE_DEPTH_LIMIT 32
+
+void connection_open(lua_State *L);
+int connection_connect(lua_State *L);
+int message_pack(lua_State *L);
+int message_unpack(lua_State *L);
