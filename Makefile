@@ -57,13 +57,15 @@ demo: all
 	$(LUA) scripts/examples/demo.lua
 
 install-modules: all
-	cd lua && find luapool -name '*.lua' -exec install -D -m 644 {} '$(abspath $(DESTDIR)$(LUADIR))/{}' \;
+	find lua -name '*.lua' -printf '%P\n' | xargs -I {} install -D -m 644 lua/{} '$(DESTDIR)$(LUADIR)/{}'
 	install -D -m 755 $(MODULE) '$(DESTDIR)$(LIBDIR)/luapool/core.so'
 	$(if $(REDIS),install -D -m 755 $(REDIS_MODULE) '$(DESTDIR)$(LIBDIR)/luapool/redis/native.so')
 
 install: install-modules
 	mkdir -p '$(DESTDIR)$(BINDIR)'
-	sed 's|^-- PATHS.*|package.path, package.cpath = [[$(abspath $(LUADIR))/?.lua;$(abspath $(LUADIR))/?/init.lua;]] .. package.path, [[$(abspath $(LIBDIR))/?.so;]] .. package.cpath|' \
+	lua=$$(realpath -ms '$(LUADIR)') && lib=$$(realpath -ms '$(LIBDIR)') && sed "s|^-- PATHS.*|\
+	  package.path = [[$$lua/?.lua;$$lua/?/init.lua;]] .. package.path\n\
+	  package.cpath = [[$$lib/?.so;]] .. package.cpath|" \
 	  scripts/luapool > '$(DESTDIR)$(BINDIR)/luapool'
 	chmod 755 '$(DESTDIR)$(BINDIR)/luapool'
 

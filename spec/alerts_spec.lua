@@ -38,7 +38,7 @@ describe("alerts", function()
       pool = "orders",
       value = 0.8,
       threshold = 0.8,
-      message = "pool orders: its queue holds 8 of 10 tasks",
+      message = "pool orders: its queue has held 8 of 10 tasks",
     }, next_alert())
   end)
 

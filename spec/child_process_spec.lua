@@ -1,5 +1,6 @@
 local helpers = require("spec.support.helpers")
 local luapool = require("luapool")
+local testing = require("luapool.busted")
 local stopping = require("spec.support.stopping")
 
 local function assert_like_stock(task, ...)

@@ -153,7 +153,8 @@ describe("a program that opens and closes Lua states", function()
 end)
 
 describe("a child after fork", function()
-  local it = stopping.SANITIZER == "thread" and pending or it
+  -- The sanitizers' own allocators do not survive a fork of a process with threads.
+  local it = stopping.SANITIZER and pending or it
 
   it("gets an error that says so from each inherited handle", function()
     assert_prints(

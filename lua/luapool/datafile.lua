@@ -15,14 +15,39 @@ end
 
 ---Runs in a coroutine of its own, so that the program's hooks stay as they are. Strings reach
 ---their methods without any global, so calls into C are refused here.
----@param chunk function
+---@param source string
 ---@return boolean succeeded
 ---@return any result
-local function evaluate(chunk)
-  local evaluation, steps, heap = coroutine.create(chunk), 0, collectgarbage("count")
+local function evaluate(source)
+  local steps, heap, is_failing = 0, collectgarbage("count"), false
+  local function only(prefix, fields)
+    return setmetatable(fields, {
+      __index = function(_, name)
+        is_failing = true
+        error(
+          ("'%s%s' is not defined; a data file sees only math.huge, and text needs quotes"):format(
+            prefix,
+            name
+          ),
+          2
+        )
+      end,
+    })
+  end
+  local chunk, problem = load(source,
+    "=" .. CHUNK_NAME,
+    "t",
+    only("", { math = only("math.", { huge = math.huge }) })
+  )
+  if not chunk then
+    return false, problem
+  end
+  local evaluation = coroutine.create(chunk)
   debug.sethook(evaluation, function(event)
     steps = steps + 1
-    if event ~= "count" and debug.getinfo(2, "S").what == "C" then
+    if is_failing then
+      return
+    elseif event ~= "count" and debug.getinfo(2, "S").what == "C" then
       error("it calls a function; a data file sees only math.huge", 3)
     elseif steps > MOST_STEPS then
       error("it runs for too long; is there an endless loop?", 2)
@@ -33,35 +58,36 @@ local function evaluate(chunk)
   return coroutine.resume(evaluation)
 end
 
----@param prefix string
----@param fields table
----@return table
-local function only(prefix, fields)
-  return setmetatable(fields, {
-    __index = function(_, name)
-      error(
-        ("'%s%s' is not defined; a data file sees only math.huge, and text needs quotes"):format(
-          prefix,
-          name
-        ),
-        2
-      )
-    end,
-  })
+---@param source string
+---@param at integer
+---@return integer? end of the comment, the word or the string that starts there
+local function skip_text(source, at)
+  return select(2, source:find("^%-?%-?%[(=*)%[.-%]%1%]", at))
+    or select(2, source:find("^%-%-[^\n]*", at))
+    or select(2, source:find("^[%w_]+", at))
+    or select(2, source:find("^([\"'])[^\n]-%1", at))
 end
 
----The line where the keys stand one after another, as far as a look at the text can tell.
+---The line of a key of the outermost table, or of a key within that, as far as the text can tell.
 ---@param source string
----@param ... any
+---@param pool any
+---@param option any
 ---@return integer?
-local function line_of(source, ...)
-  local code = source:gsub("%-%-[^\n]*", "")
-  local found
-  for _, key in ipairs({ ... }) do
-    local escaped = tostring(key):gsub("%p", "%%%0")
-    found = code:find("%f[%w_]" .. escaped .. "[\"']?%s*%]?%s*=", found or 1) or found
+local function line_of(source, pool, option)
+  local depth, at, found, is_inside = 0, source:find("%S"), nil, false
+  while at do
+    local _, last, key = source:find("^([%a_][%w_]*)%s*=[^=]", at)
+    if not key then
+      _, last, key = source:find("^%[%s*[\"']([^\n]-)[\"']%s*%]%s*=[^=]", at)
+    end
+    if key and depth == 1 then
+      is_inside = key == pool
+    end
+    found = key and is_inside and (depth == 1 or depth == 2 and key == option) and at or found
+    depth = depth + (({ ["{"] = 1, ["}"] = -1 })[source:sub(at, at)] or 0)
+    at = source:find("[%w_{}%[\"'-]", key and last or (skip_text(source, at) or at) + 1)
   end
-  return found and select(2, code:sub(1, found):gsub("\n", "")) + 1
+  return found and select(2, source:sub(1, found):gsub("\n", "")) + 1
 end
 
 ---@param path string
@@ -87,8 +113,12 @@ local function check_pool(name, given)
     return complaint
   end
   for option, value in pairs(given) do
-    complaint = type(value) == "function"
-        and ("%s cannot be a function in a data file"):format(option)
+    local is_refused = type(value) == "function" or (options.rules[option] and not rules[option])
+    complaint = is_refused
+        and (
+          type(value) == "function" and "%s cannot be a function in a data file"
+          or "%s cannot be set in a data file"
+        ):format(option)
       or check.option_complaint(option, value, rules)
     if complaint then
       return complaint, option
@@ -103,12 +133,7 @@ end
 ---@return string?
 function datafile.parse(path, source)
   source = source:gsub("\r\n?", "\n")
-  local environment = only("", { math = only("math.", { huge = math.huge }) })
-  local chunk, result = load(source, "=" .. CHUNK_NAME, "t", environment)
-  local succeeded = false
-  if chunk then
-    succeeded, result = evaluate(chunk)
-  end
+  local succeeded, result = evaluate(source)
   if not succeeded then
     return nil,
       path .. (tostring(result):match("^" .. CHUNK_NAME .. "(:.*)") or ": " .. tostring(result))

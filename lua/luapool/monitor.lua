@@ -14,18 +14,23 @@ local rules = { file = check.path, interval = check.positive }
 ---@param contents string
 ---@return string? failure
 local function replace_file(path, contents)
-  local temporary = ("%s.%x.tmp"):format(path, math.floor(core.now() * 1e9))
+  local target, obstacle = core.resolve_file(path)
+  if not target then
+    return obstacle
+  end
+  local temporary = ("%s.%x.tmp"):format(target, math.floor(core.now() * 1e9))
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      os.remove(temporary)
+    end,
+  })
   local file, failure = io.open(temporary, "wb")
   if not file then
     return failure and failure:sub(#temporary + 3)
   end
   local _, write_failure = file:write(contents)
   local _, close_failure = file:close()
-  failure = write_failure or close_failure or select(2, os.rename(temporary, path))
-  if failure then
-    os.remove(temporary)
-  end
-  return failure
+  return write_failure or close_failure or select(2, os.rename(temporary, target))
 end
 
 ---Logs a failure once, not at every attempt.
@@ -43,13 +48,14 @@ end
 
 ---@param path string
 ---@param interval number
----@param failure? string
-function monitor.run(path, interval, failure)
-  while true do
-    core.sleep(interval)
+---@param failure string?
+---@param closed luapool.Future
+function monitor.run(path, interval, failure, closed)
+  repeat
+    local is_last = closed:wait(interval)
     failure = monitor.write(path, failure)
     collectgarbage() -- its handles would keep pools that the program has dropped
-  end
+  until is_last
 end
 
 ---@param options { file: string, interval: number? }
@@ -57,8 +63,18 @@ end
 function monitor.start(options)
   local given = check.options("monitor", options, rules)
   check.value("monitor", "file", given.file, rules.file)
-  local failure = monitor.write(given.file)
-  return backstage.start("monitor", "luapool.monitor.run", given.file, given.interval or 1, failure)
+  local failure, closed = monitor.write(given.file), core.promise()
+  local job = backstage.start(
+    "monitor",
+    "luapool.monitor.run",
+    given.file,
+    given.interval or 1,
+    failure,
+    closed
+  )
+  return job:ended_by(function()
+    closed:resolve()
+  end)
 end
 
 return monitor

@@ -19,16 +19,16 @@ local function fit_autosize(checked, size)
   end
 end
 
+---The pool goes by a channel, since a task keeps its arguments, and with them the pool, alive.
 ---@param pool luapool.Pool
 ---@param checked table<string, any>
 local function supervise(pool, checked)
   if (checked.alerts or checked.autosize) and core.claim_supervision(pool) then
-    require("luapool.backstage").start(
-      "supervisor",
-      "luapool.supervisor.run",
-      pool,
-      pool:stats().rejected
-    )
+    local handover = core.channel(1)
+    local past = core.observe(pool, checked.alerts and checked.alerts[3] or 0)
+    core.longest_queue(pool)
+    handover:send(pool)
+    require("luapool.backstage").start("supervisor", "luapool.supervisor.run", handover, past)
   end
 end
 

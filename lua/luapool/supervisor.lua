@@ -8,7 +8,8 @@ local supervisor = {}
 
 local TICK_SECONDS = 0.1
 local TICKS_PER_RESIZE = 3
-local QUIET_SECONDS = { queue = 10, rejected = 10, wait = 10, stuck = 1 }
+-- `stuck` fires once for each task, and the tick limits its rate.
+local QUIET_SECONDS = { queue = 10, rejected = 10, wait = 10, stuck = 0 }
 local FASTEST_GROWTH = 4
 local IDLE_SECONDS_BEFORE_SHRINKING = 10
 
@@ -36,10 +37,10 @@ local IDLE_SECONDS_BEFORE_SHRINKING = 10
 local alarms = {}
 
 function alarms.queue(_, now, threshold)
-  local level = threshold <= 1 and threshold * now.capacity or threshold
-  if now.queued > 0 and now.queued >= level then
-    local value = threshold <= 1 and now.queued / math.max(1, now.capacity) or now.queued
-    return value, ("its queue holds %d of %s tasks"):format(now.queued, now.capacity)
+  local queued = math.max(now.queued, now.longest_queue)
+  local value = threshold <= 1 and queued / math.max(1, now.capacity) or queued
+  if value >= threshold then
+    return value, ("its queue has held %d of %s tasks"):format(queued, now.capacity)
   end
 end
 
@@ -145,7 +146,8 @@ local function tick(self, may_resize)
   local least, most = table.unpack(settings.autosize)
   local resizes, wait_threshold = may_resize and most > 0, settings.alerts[3]
   local now = core.observe(self.pool, wait_threshold, resizes)
-  now.time = core.now()
+  now.time, now.longest_queue = core.now(), core.longest_queue(self.pool)
+  self.rejected = settings.alerts[2] > 0 and self.rejected or now.rejected
   if self.wait_threshold and self.wait_threshold ~= wait_threshold then
     self.long_waits = now.long_waits
   end
@@ -156,15 +158,16 @@ local function tick(self, may_resize)
   end
 end
 
----@param pool luapool.Pool
----@param rejected integer the pool's count when supervision was asked for
-function supervisor.run(pool, rejected)
+---@param handover luapool.Channel has the pool
+---@param past luapool.Observation from when supervision was asked for
+function supervisor.run(handover, past)
+  local pool = handover:receive()
   core.loosen(pool)
   local self = {
     pool = pool,
     quiet_until = {},
-    rejected = rejected,
-    long_waits = 0,
+    rejected = past.rejected,
+    long_waits = past.long_waits,
     stuck = {},
     busy_at = core.now(),
   }

@@ -95,15 +95,10 @@ local function channel_rate()
 end
 
 local function passing(title, make)
-  measure.ratio(
-    title,
-    {
-      measure.batch(pool, 100, type, make(100 << 20)),
-      measure.batch(pool, 100, type, make(1 << 10)),
-    },
-    "<= 1.2",
-    100
-  )
+  measure.ratio(title, {
+    measure.batch(pool, 100, type, make(100 << 20)),
+    measure.batch(pool, 100, type, make(1 << 10)),
+  }, "<= 1.2", 100)
 end
 
 distinct_functions()

@@ -114,6 +114,14 @@ void prepare_timers(lua_State *L) {
     raise_usage(L, "%s: cannot start the timer thread: %s", call_name(L), strerror(error));
 }
 
+void push_printable(lua_State *L, int index) {
+  size_t size;
+  const char *text = luaL_checklstring(L, index, &size);
+  struct buffer escaped = {0};
+  buffer_add_printable(&escaped, text, size);
+  push_and_free_buffer(L, &escaped);
+}
+
 void push_seconds(lua_State *L, int64_t nanoseconds) {
   lua_pushnumber(L, nanoseconds == NEVER ? HUGE_VAL : (lua_Number)nanoseconds / SECOND);
 }

@@ -44,6 +44,7 @@ size_t check_capacity(lua_State *L, int index, const char *what);
 bool check_wait(lua_State *L, struct interpreter *interpreter, enum wait_result result);
 
 void prepare_timers(lua_State *L);
+void push_printable(lua_State *L, int index);
 void push_seconds(lua_State *L, int64_t nanoseconds);
 void push_capacity(lua_State *L, size_t capacity);
 void set_integer(lua_State *L, const char *key, lua_Integer value);

@@ -70,11 +70,7 @@ static int set_log_file(lua_State *L) {
 }
 
 static int printable(lua_State *L) {
-  size_t size;
-  const char *text = luaL_checklstring(L, 1, &size);
-  struct buffer escaped = {0};
-  buffer_add_printable(&escaped, text, size);
-  push_and_free_buffer(L, &escaped);
+  push_printable(L, 1);
   return 1;
 }
 

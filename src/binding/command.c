@@ -1,21 +1,36 @@
 /* What the `luapool` command needs to stream its input, and to end in order. */
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <unistd.h>
 
 #include "binding/binding.h"
+#include "core/channel.h"
+#include "transfer/transfer.h"
 
 #define READ_SIZE ((size_t)256 << 10)
-#define POLL_MILLISECONDS 100 /* bounds the delay of a Ctrl-C that comes just before the call */
+#define POLL_MILLISECONDS 40
+
+/* Returns a descriptor of stdin that no child inherits. Children get nothing, and cannot eat items.
+ */
+static int claim_input(lua_State *L) {
+  int descriptor = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  if (descriptor < 0 || !freopen("/dev/null", "r", stdin))
+    return luaL_fileresult(L, false, "stdin");
+  lua_pushinteger(L, descriptor);
+  return 1;
+}
 
 /* Waits a little for stdin, or for another descriptor. Returns the bytes that stdin has, which may
  * be none; nil at its end; or nil and a reason. */
 static int read_input(lua_State *L) {
-  struct pollfd sources[] = {{STDIN_FILENO, POLLIN, 0}, {(int)luaL_checkinteger(L, 1), POLLIN, 0}};
+  struct pollfd sources[] = {{(int)luaL_checkinteger(L, 1), POLLIN, 0},
+                             {(int)luaL_checkinteger(L, 2), POLLIN, 0}};
   luaL_Buffer bytes;
   char *room = luaL_buffinitsize(L, &bytes, READ_SIZE);
   bool is_ready = poll(sources, 2, POLL_MILLISECONDS) > 0 && sources[0].revents != 0;
-  ssize_t size = is_ready ? read(STDIN_FILENO, room, READ_SIZE) : 0;
+  ssize_t size = is_ready ? read(sources[0].fd, room, READ_SIZE) : 0;
   if (is_ready && size == 0) return 0;
   if (size < 0 && errno != EINTR && errno != EAGAIN) return luaL_fileresult(L, false, "stdin");
   luaL_pushresultsize(&bytes, size > 0 ? (size_t)size : 0);
@@ -45,14 +60,52 @@ static int note_ctrl_c(lua_State *L) {
   return 1;
 }
 
+/* Empties a channel of strings, and returns them as lines. */
+static int take_lines(lua_State *L) {
+  const struct handle *handle = check_self_handle(L, OBJECT_CHANNEL);
+  luaL_Buffer lines;
+  luaL_buffinit(L, &lines);
+  for (size_t left = channel_length(handle->object), chosen; left > 0; left--) {
+    struct message message;
+    struct channel_case only = {.channel = handle->object};
+    if (channel_receive(&only, 1, &(struct wait){0}, &message, &chosen) != CHANNEL_DONE) break;
+    size_t size = 0;
+    const char *text = transfer_first_string(&message, &size);
+    char *room = text ? luaL_prepbuffsize(&lines, size + 1) : NULL;
+    if (room) {
+      memcpy(room, text, size);
+      room[size] = '\n';
+      luaL_addsize(&lines, size + 1);
+    }
+    message_clear(&message);
+  }
+  luaL_pushresult(&lines);
+  return 1;
+}
+
+/* Does what the end of the program does for its pools, Ctrl-C included; with false, only reports.
+ */
 static int finish_pools(lua_State *L) {
-  struct interpreter *interpreter = interpreter_of(L);
-  if (!interpreter->engine) host_finish(interpreter_host(L, interpreter));
+  struct host *host = interpreter_host(L, interpreter_of(L));
+  signal(SIGINT, SIG_DFL);
+  if (lua_toboolean(L, 1))
+    host_finish(host);
+  else
+    report_all_unobserved(host, true);
   return 0;
 }
 
-const luaL_Reg command_functions[] = {{"read_input", read_input},
-                                      {"span_lines", span_lines},
-                                      {"note_ctrl_c", note_ctrl_c},
-                                      {"finish_pools", finish_pools},
-                                      {NULL, NULL}};
+/* A shell only stops its loop if the command has died of the signal. */
+static int die_of_ctrl_c(lua_State *L) {
+  (void)L;
+  fflush(stdout);
+  signal(SIGINT, SIG_DFL);
+  raise(SIGINT);
+  return 0;
+}
+
+const luaL_Reg command_functions[] = {
+    {"claim_input", claim_input},   {"read_input", read_input},
+    {"take_lines", take_lines},     {"die_of_ctrl_c", die_of_ctrl_c},
+    {"span_lines", span_lines},     {"note_ctrl_c", note_ctrl_c},
+    {"finish_pools", finish_pools}, {NULL, NULL}};

@@ -45,12 +45,17 @@ const char *binding_name_of(lua_CFunction function) {
   return name;
 }
 
-/* Printing must not raise, even for a handle that can no longer be used. */
+/* Printing must not raise, even for a handle that can no longer be used, and a name in the text
+ * must not steer the terminal. */
 static int describe_handle(lua_State *L) {
   const struct handle *handle = handle_test(L, 1);
-  if (!handle || handle_is_usable(handle)) return lua_tocfunction(L, lua_upvalueindex(1))(L);
-  lua_pushfstring(L, "luapool.%s (%s)", handle_kind_names[handle->kind],
-                  handle->object ? "of the parent process" : "finalized");
+  if (handle && !handle_is_usable(handle)) {
+    lua_pushfstring(L, "luapool.%s (%s)", handle_kind_names[handle->kind],
+                    handle->object ? "of the parent process" : "finalized");
+    return 1;
+  }
+  lua_tocfunction(L, lua_upvalueindex(1))(L);
+  push_printable(L, -1);
   return 1;
 }
 

@@ -1,6 +1,11 @@
 /* What the library's own Lua needs in order to look after a pool. */
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
 #include "binding/binding.h"
 #include "binding/rejection.h"
+#include "core/snapshot.h"
 #include "runtime/driver.h"
 #include "transfer/transfer.h"
 
@@ -55,6 +60,22 @@ static int claim_supervision(lua_State *L) {
   return 1;
 }
 
+static int longest_queue(lua_State *L) {
+  lua_pushinteger(L, (lua_Integer)pool_take_longest_queue(check_self(L, OBJECT_POOL)));
+  return 1;
+}
+
+/* Where a path's links lead; or nil and a reason, if something other than a file is there. */
+static int resolve_file(lua_State *L) {
+  char resolved[PATH_MAX];
+  struct stat status;
+  const char *path = luaL_checkstring(L, 1);
+  if (!realpath(path, resolved) || stat(resolved, &status) != 0) return 1;
+  lua_pushstring(L, S_ISREG(status.st_mode) ? resolved : NULL);
+  lua_pushstring(L, S_ISREG(status.st_mode) ? NULL : "it is not a regular file");
+  return 2;
+}
+
 /* From now on this state's handle does not keep the pool running. */
 static int loosen(lua_State *L) {
   struct handle *handle = check_self_handle(L, OBJECT_POOL);
@@ -76,6 +97,8 @@ static int post_alert(lua_State *L) {
 
 const luaL_Reg supervision_functions[] = {{"settings", settings},
                                           {"claim_supervision", claim_supervision},
+                                          {"longest_queue", longest_queue},
+                                          {"resolve_file", resolve_file},
                                           {"loosen", loosen},
                                           {"post_alert", post_alert},
                                           {NULL, NULL}};

@@ -52,7 +52,9 @@ void failure_describe(const struct failure_facts *facts, struct buffer *text) {
   if (facts->index > 0) buffer_format(text, ", item %lld", (long long)facts->index);
   for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
     const char *value = facts->fields[places[i].field];
-    if (value) buffer_format(text, ", %s %s", places[i].label, value);
+    if (!value) continue;
+    buffer_format(text, ", %s ", places[i].label);
+    buffer_add_printable(text, value, strlen(value));
   }
   buffer_add_text(text, "]");
 }

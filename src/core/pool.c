@@ -147,6 +147,8 @@ void pool_balance(struct pool *pool, struct pool_aftermath *aftermath) {
     pool_evict_queue(pool, &aftermath->stranded);
     pool->settling++;
   }
+  size_t queued = excess(pool->queue.length, (size_t)pool->idle);
+  if (queued > pool->longest_queue) pool->longest_queue = queued;
   wake_workers(pool);
   wake_waiters(pool);
   pool->inbox.credit = inbox_credit(pool);

@@ -128,7 +128,8 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
   int leaving;
   int searching; /* idle workers that will look at the queue without being woken */
   int largest;
-  int settling; /* settled tasks whose dependents have yet to hear */
+  size_t longest_queue; /* since pool_take_longest_queue */
+  int settling;         /* settled tasks whose dependents have yet to hear */
   struct worker *spinner;
   struct worker *lookout;
   bool brisk; /* recent tasks were shorter than waking a worker */

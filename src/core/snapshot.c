@@ -26,6 +26,14 @@ struct pool_load pool_load(struct pool *pool) {
   return load;
 }
 
+size_t pool_take_longest_queue(struct pool *pool) {
+  pool_lock(pool);
+  size_t longest = pool->longest_queue;
+  pool->longest_queue = 0;
+  pool_unlock(pool);
+  return longest;
+}
+
 static void add_worker(struct pool_snapshot *snapshot, const struct worker *worker, int64_t now) {
   struct worker_snapshot *entry = &snapshot->workers[snapshot->worker_count++];
   memcpy(entry->name, worker->name, sizeof entry->name);

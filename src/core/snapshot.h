@@ -36,6 +36,9 @@ struct pool_snapshot {
 
 struct pool_load pool_load(struct pool *pool);
 
+/* The most tasks that have been queued at once since the last call. */
+size_t pool_take_longest_queue(struct pool *pool);
+
 /* Fills a zeroed snapshot. Returns false if the pool has more than `room` workers. */
 bool pool_take_snapshot(struct pool *pool, struct pool_snapshot *snapshot, int room);
 

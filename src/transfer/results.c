@@ -2,13 +2,25 @@
 #include "transfer/format.h"
 #include "transfer/transfer.h"
 
+static const char *read_string(const char *value, size_t *size) {
+  if (*value == TAG_SHORT_STRING) {
+    *size = (uint8_t)value[1];
+    return value + 2;
+  }
+  if (*value != TAG_LONG_STRING) return NULL;
+  memcpy(size, value + 1 + sizeof(uint32_t), sizeof *size);
+  return value + 1 + sizeof(uint32_t) + sizeof *size;
+}
+
+const char *transfer_first_string(const struct message *message, size_t *size) {
+  return message->value_count > 0 ? read_string(message_bytes(message), size) : NULL;
+}
+
 static void add_second_result(struct buffer *text, const char *value) {
   size_t size;
-  if (*value == TAG_SHORT_STRING) {
-    buffer_add(text, value + 2, (uint8_t)value[1]);
-  } else if (*value == TAG_LONG_STRING) {
-    memcpy(&size, value + 1 + sizeof(uint32_t), sizeof size);
-    buffer_add(text, value + 1 + sizeof(uint32_t) + sizeof size, size);
+  const char *string = read_string(value, &size);
+  if (string) {
+    buffer_add(text, string, size);
   } else {
     buffer_add_text(text, "the task returned nil and an error value");
   }

@@ -39,4 +39,7 @@ int transfer_decode_and_clear(lua_State *L, struct codec *codec, struct message 
 /* A message of one string, made without a Lua state. Returns false without memory. */
 bool transfer_string(struct message *message, const char *text, size_t size);
 
+/* NULL if the first value is no string. */
+const char *transfer_first_string(const struct message *message, size_t *size);
+
 extern const struct gather_codec transfer_gather_codec;

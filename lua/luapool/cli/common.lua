@@ -1,7 +1,10 @@
 --- What the commands share.
 local core = require("luapool.core")
+local text = require("luapool.text")
 
 local common = { FAILED = 1, USAGE = 2, INTERRUPTED = 130 }
+
+local LARGEST_SCRIPT = 256 << 20
 
 local Complaint = {}
 
@@ -40,11 +43,54 @@ function common.or_complain(call, ...)
   return result
 end
 
+---`require` lists every path that it tried, on further lines.
+---@param message string
+---@return string
+function common.first_line(message)
+  return message:match("^(.-not found):\n") or message
+end
+
+---Reads the file only once, since it may be a pipe. A first line of `#!` is left out.
 ---@param path string
----@return function
-function common.load_script(path)
-  local chunk, reason = loadfile(path)
-  return chunk or common.complain(reason --[[@as string]]) --[[@as function]]
+---@return string source
+function common.read_script(path)
+  local source, reason = text.read_file(path, LARGEST_SCRIPT)
+  return source and (source:gsub("^#[^\n]*", "")) or common.complain("cannot open " .. reason) --[[@as string]]
+end
+
+---Complains with the reason why a pool's `init`, or the like, has failed.
+---@param future luapool.Future
+---@param subject? string what to name if the reason is no text
+function common.check_started(future, subject)
+  local succeeded, err = future:result()
+  if not succeeded then
+    local is_text = type(err.value) == "string"
+    common.complain(
+      common.first_line(
+        is_text and err.value or ("%s: %s"):format(subject or "failed", err.message)
+      )
+    )
+  end
+end
+
+---Results go out at once, and a failure to write them is the command's.
+---@param output string
+function common.write(output)
+  local _, write_failure = io.stdout:write(output)
+  local _, flush_failure = io.stdout:flush()
+  if write_failure or flush_failure then
+    common.complain("cannot write the results: " .. (write_failure or flush_failure))
+  end
+end
+
+---@param words string[] the command's `arg`, whose lowest index has the interpreter
+---@return string
+function common.interpreter(words)
+  local lowest = -1
+  while words[lowest - 1] do
+    lowest = lowest - 1
+  end
+  return words[lowest]
 end
 
 ---Lets a script require the modules that lie next to it.
@@ -55,28 +101,28 @@ function common.search_beside(path)
 end
 
 ---A converter for argparse.
----@param text string
+---@param word string
 ---@return integer?
 ---@return string?
-function common.worker_count(text)
-  local count = math.tointeger(tonumber(text))
+function common.worker_count(word)
+  local count = math.tointeger(tonumber(word))
   if count and count >= 1 and count <= core.max_threads then
     return count
   end
   return nil,
-    ("the number of workers must be from 1 to %d, got '%s'"):format(core.max_threads, text)
+    ("the number of workers must be from 1 to %d, got '%s'"):format(core.max_threads, word)
 end
 
 ---A converter for argparse.
----@param text string
+---@param word string
 ---@return number?
 ---@return string?
-function common.seconds(text)
-  local seconds = tonumber(text)
+function common.seconds(word)
+  local seconds = tonumber(word)
   if seconds and seconds > 0 then
     return seconds
   end
-  return nil, ("expected a number of seconds above 0, got '%s'"):format(text)
+  return nil, ("expected a number of seconds above 0, got '%s'"):format(word)
 end
 
 ---@param seconds number

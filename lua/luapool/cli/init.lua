@@ -18,9 +18,10 @@ end
 ---@return table
 local function make_parser()
   local parser = argparse("luapool", "Runs Lua in parallel, on pools of threads.")
-  parser:command_target("command")
+  parser:command_target("command"):help_max_width(80):help_description_margin(28)
+  parser:add_help_command()
   parser:flag("--version", "Show the version and exit."):action(function()
-    print("luapool " .. luapool.version)
+    common.write(("luapool %s\n"):format(luapool.version))
     os.exit(0)
   end)
   for _, name in ipairs(COMMANDS) do
@@ -30,24 +31,30 @@ local function make_parser()
   return parser
 end
 
+---@param words string[]
+---@return integer
+local function perform(words)
+  local arguments = make_parser():parse(require("luapool.cli.run").shield_script_arguments(words))
+  return require("luapool.cli." .. arguments.command).main(arguments, words)
+end
+
 ---Returns the exit status.
 ---@param words string[] the script's `arg`
 ---@return integer
 function cli.main(words)
-  local arguments = make_parser():parse(require("luapool.cli.run").shield_script_arguments(words))
-  local succeeded, result = xpcall(require("luapool.cli." .. arguments.command).main, function(err)
+  local succeeded, result = xpcall(perform, function(err)
     return common.is_complaint(err) and err or debug.traceback(tostring(err), 2)
-  end, arguments, words)
-  if succeeded then
-    return result
+  end, words)
+  if result == common.INTERRUPTED or core.note_ctrl_c(result) then
+    core.finish_pools(true)
+    core.die_of_ctrl_c()
   elseif common.is_complaint(result) then
     common.say(result.message)
     return result.status
-  elseif core.note_ctrl_c(result) then
-    return common.INTERRUPTED
+  elseif not succeeded then
+    io.stderr:write("luapool: ", result, "\n")
   end
-  io.stderr:write("luapool: ", result, "\n")
-  return common.FAILED
+  return succeeded and result or common.FAILED
 end
 
 return cli

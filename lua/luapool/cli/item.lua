@@ -16,15 +16,16 @@ local LONGEST_SECONDS = 0.03
 
 ---Loads the task file. Each worker does so once, so the file's locals last as long as the worker.
 ---@param path string
+---@param source string
 ---@return function
-function item.load_task(path)
-  local script, reason = loadfile(path)
+function item.load_task(path, source)
+  local script, reason = load(source, "@" .. path)
   local task = (script or error(reason, 0))()
   if not check.is_callable(task) then
     error(
       ("%s must return a function, but returns %s"):format(
         path,
-        type(task) == "nil" and "nothing" or "a " .. type(task)
+        task == nil and "nothing" or "a " .. type(task)
       ),
       0
     )
@@ -62,16 +63,16 @@ end
 
 ---@param block string|string[] lines, each with its line break, or a list of items
 ---@param keep_going boolean
----@return string output
+---@param output luapool.Channel gets each result at once, so that no later item holds it back
 ---@return luapool.ItemFailure[] failures
 ---@return integer count of the items that ran
 ---@return number seconds
-function item.run(block, keep_going)
+function item.run(block, keep_going, output)
   local _ <close> = chunk.confine_exit()
   local now, task = core.now, core.worker().state.task
   local began = now()
   local deadline = began + LONGEST_SECONDS
-  local output, size, failures, position, current = {}, 0, {}, 0, nil
+  local send, failures, position, current = output.send, {}, 0, nil
   local next_item = type(block) == "string" and lines_of(block)
     or function()
       return block[position + 1]
@@ -79,8 +80,7 @@ function item.run(block, keep_going)
   local function add(first, ...)
     local line = select("#", ...) == 0 and type(first) == "string" and first or format(first, ...)
     if line then
-      size = size + 1
-      output[size] = line
+      send(output, line)
     end
   end
   local function loop()
@@ -99,8 +99,7 @@ function item.run(block, keep_going)
         { position = position, item = current, message = core.capture_error(err).message }
     end
   until succeeded or not keep_going or now() > deadline
-  output[size + 1] = size > 0 and "" or nil
-  return table.concat(output, "\n"), failures, position, core.now() - began
+  return failures, position, core.now() - began
 end
 
 return item

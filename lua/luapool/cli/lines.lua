@@ -12,6 +12,7 @@ local LONGEST_LINE = 256 << 20
 ---@field available integer items
 ---@field unfinished string[] the start of a line whose end has not arrived
 ---@field unfinished_size integer
+---@field descriptor integer
 ---@field has_begun boolean?
 ---@field has_ended boolean
 local Lines = {}
@@ -30,7 +31,8 @@ end
 ---@return luapool.Lines
 function Lines.of_stdin()
   local lines = Lines.over("", 0)
-  lines.has_ended = false
+  local descriptor, reason = core.claim_input()
+  lines.has_ended, lines.descriptor = false, descriptor or common.complain(reason)
   return lines
 end
 
@@ -53,7 +55,7 @@ end
 ---Call when no item is available. Returns early if `descriptor` becomes readable.
 ---@param descriptor integer
 function Lines:read(descriptor)
-  local bytes, reason = core.read_input(descriptor)
+  local bytes, reason = core.read_input(self.descriptor, descriptor)
   if not bytes then
     self.has_ended = true
     return reason and common.complain(reason) or self:complete("")

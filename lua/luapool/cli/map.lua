@@ -11,9 +11,10 @@ local progress = require("luapool.progress")
 
 local map = {}
 
+local STDIN = 0
 local BLOCK_SECONDS = 0.004
 local LARGEST_BLOCK = 16384
-local FEW_ITEMS = 64 -- so few go one by one, and a slow one holds back no other's result
+local LOOK_SECONDS = 0.04
 local LONGEST_SHOWN_ITEM = 100
 
 ---@param command table
@@ -41,8 +42,8 @@ end
 ---@field count integer
 ---@field items string|string[]
 ---@field future luapool.Future
----@field output string
----@field failures luapool.ItemFailure[]
+---@field output luapool.Channel
+---@field failures luapool.ItemFailure[]? once it has finished
 
 ---@class luapool.Flow
 ---@field arguments table
@@ -52,10 +53,12 @@ end
 ---@field mailbox luapool.Mailbox
 ---@field blocks table<integer, luapool.Block> by first item, from launch until printed
 ---@field held integer how many those are
+---@field workers integer
 ---@field most_held integer
 ---@field taken integer items
 ---@field next_printed integer
 ---@field size integer items in the next block
+---@field look_at number
 ---@field has_failed boolean?
 local Flow = {}
 Flow.__index = Flow
@@ -64,25 +67,26 @@ Flow.__index = Flow
 ---@param first integer
 ---@param count integer
 function Flow:launch(items, first, count)
+  local output = luapool.channel(math.huge)
   local future = core.submit_watched(
     self.target,
     self.mailbox,
     first,
     item.run,
     items,
-    self.arguments.keep_going
+    self.arguments.keep_going,
+    output
   )
-  self.blocks[first] = { first = first, count = count, items = items, future = future }
+  self.blocks[first] =
+    { first = first, count = count, items = items, future = future, output = output }
   self.held = self.held + 1
 end
 
 function Flow:launch_available()
   local input = self.input
-  local is_one_by_one = self.arguments.time_limit
-    or (input.at == 1 and input.available <= FEW_ITEMS)
-  self.size = is_one_by_one and 1 or self.size
+  self.size = self.arguments.time_limit and 1 or self.size
   while input.available > 0 and self.held < self.most_held do
-    local count = math.min(self.size, input.available)
+    local count = math.min(self.size, math.ceil(input.available / self.workers))
     self:launch(input:take(count), self.taken + 1, count)
     self.taken = self.taken + count
   end
@@ -105,16 +109,16 @@ end
 
 ---@param block luapool.Block
 function Flow:open(block)
-  local succeeded, output, failures, ran, seconds = block.future:result()
+  local succeeded, failures, ran, seconds = block.future:result()
   if not succeeded then
     local first = Lines.over(block.items, block.count):take(1)
     local only = type(first) == "table" and first[1] or first:sub(1, -2)
-    block.output, block.failures = "", { { position = 1, item = only, message = output.message } }
+    block.failures = { { position = 1, item = only, message = failures.message } }
     return
   end
   local fitting = BLOCK_SECONDS * ran // (seconds + 1e-9)
   self.size = math.tointeger(math.max(1, math.min(fitting, 4 * ran, LARGEST_BLOCK))) or 1
-  block.output, block.failures = output, failures
+  block.failures = failures
   if ran < block.count and (self.arguments.keep_going or #failures == 0) then
     self:relaunch_rest(block, ran)
   end
@@ -131,15 +135,19 @@ local function report(number, failure)
 end
 
 ---@param block luapool.Block
+function Flow:print_output(block)
+  if #block.output > 0 then
+    self.meter:make_way()
+    common.write(core.take_lines(block.output))
+  end
+end
+
+---@param block luapool.Block
 function Flow:print(block)
   self.blocks[block.first], self.held = nil, self.held - 1
   self.next_printed = block.first + block.count
+  self:print_output(block)
   self.meter:make_way(#block.failures > 0)
-  local _, write_failure = io.stdout:write(block.output)
-  local _, flush_failure = io.stdout:flush()
-  if write_failure or flush_failure then
-    common.complain("cannot write the results: " .. (write_failure or flush_failure))
-  end
   for _, failure in ipairs(block.failures) do
     report(block.first + failure.position - 1, failure)
     self.has_failed = true
@@ -158,11 +166,21 @@ function Flow:print_finished()
     local block = self.blocks[first]
     self:open(block)
     block = self.arguments.unordered and block or self.blocks[self.next_printed]
-    while block and block.output and not self:is_stopped() do
+    while block and block.failures and not self:is_stopped() do
       self:print(block)
       block = not self.arguments.unordered and self.blocks[self.next_printed] or nil
     end
   end
+end
+
+---Blocks that are still running may have results too.
+function Flow:print_unfinished()
+  for first, block in pairs(self:is_stopped() and {} or self.blocks) do
+    if self.arguments.unordered or first == self.next_printed then
+      self:print_output(block)
+    end
+  end
+  self.look_at = core.now() + LOOK_SECONDS
 end
 
 function Flow:run()
@@ -172,9 +190,12 @@ function Flow:run()
     if input.available == 0 and not input.has_ended then
       input:read(self.mailbox:descriptor())
     else
-      self.mailbox:wait()
+      self.mailbox:wait(LOOK_SECONDS)
     end
     self:print_finished()
+    if core.now() >= self.look_at then
+      self:print_unfinished()
+    end
   end
 end
 
@@ -182,20 +203,17 @@ end
 ---@param workers integer
 ---@return luapool.Pool
 local function start_pool(path, workers)
-  common.load_script(path)
+  local source = common.read_script(path)
   common.search_beside(path)
   local pool = luapool.fixed(workers, {
     name = "map",
     daemon = true,
     queue = math.huge, -- the flow bounds it
     init = function(worker)
-      worker.state.task = item.load_task(path)
+      worker.state.task = item.load_task(path, source)
     end,
   })
-  local started, err = pool:submit(luapool.thread_name):result()
-  if not started then
-    common.complain(type(err.value) == "string" and err.value or err.message)
-  end
+  common.check_started(pool:submit(luapool.thread_name), path)
   return pool
 end
 
@@ -203,20 +221,25 @@ end
 ---@return integer
 function map.main(arguments)
   local workers = arguments.jobs or luapool.cpus()
-  local meter <close> = progress.new(true, #arguments.items > 0 and #arguments.items or nil)
+  local has_items = #arguments.items > 0
+  local is_typed = not has_items and core.terminal_size(STDIN) ~= nil
+  local input = has_items and Lines.over(arguments.items, #arguments.items) or Lines.of_stdin()
+  local meter <close> = progress.new(not is_typed, has_items and #arguments.items or nil)
+  local target = start_pool(arguments.task, workers):with({ time_limit = arguments.time_limit })
   local flow = setmetatable({
     arguments = arguments,
-    target = start_pool(arguments.task, workers):with({ time_limit = arguments.time_limit }),
-    input = #arguments.items > 0 and Lines.over(arguments.items, #arguments.items)
-      or Lines.of_stdin(),
+    target = target,
+    input = input,
     meter = meter,
     mailbox = core.mailbox(true),
     blocks = {},
+    workers = workers,
     held = 0,
     most_held = 4 * workers + 8,
     taken = 0,
     next_printed = 1,
     size = 1,
+    look_at = 0,
   }, Flow)
   flow:run()
   return flow.has_failed and common.FAILED or 0

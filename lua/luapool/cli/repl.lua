@@ -1,4 +1,5 @@
 --- luapool repl: the stock interpreter, with a pool at hand and tables that can be read.
+local common = require("luapool.cli.common")
 local inspect = require("luapool.inspect")
 local luapool = require("luapool")
 
@@ -42,9 +43,18 @@ function repl.prepare()
   rawset(_G, "print", print_readably)
   rawset(_G, "luapool", luapool)
   rawset(_G, "pool", luapool.fixed({ name = "repl" }))
-  rawset(_G, "help", function()
-    plain_print(HELP)
-  end)
+  rawset(
+    _G,
+    "help",
+    setmetatable({}, {
+      __call = function()
+        plain_print(HELP)
+      end,
+      __tostring = function()
+        return HELP
+      end,
+    })
+  )
   io.stderr:write(
     ("luapool %s: `pool` is ready; help() shows how to use it.\n"):format(luapool.version)
   )
@@ -57,18 +67,15 @@ local function quote(word)
 end
 
 ---@param _ table
----@param words string[] the script's `arg`, whose lowest index has the interpreter
+---@param words string[] the command's `arg`
 ---@return integer
 function repl.main(_, words)
-  local lowest = -1
-  while words[lowest - 1] do
-    lowest = lowest - 1
-  end
   local start = ("package.path, package.cpath = %q, %q; require('luapool.cli.repl').prepare()"):format(
     package.path,
     package.cpath
   )
-  local _, how, code = os.execute(("exec %s -i -e %s"):format(quote(words[lowest]), quote(start)))
+  local _, how, code =
+    os.execute(("exec %s -i -e %s"):format(quote(common.interpreter(words)), quote(start)))
   return how == "signal" and 128 + code or code or 1
 end
 

@@ -49,7 +49,7 @@ local function print_stats(stats)
     times[#times + 1] = ("%s p50 %s, p99 %s, max %s"):format(kind, table.unpack(shown))
   end
   local format =
-    "pool %s: %d submitted, %d done, %d failed, %d cancelled, %d rejected, at most %d threads; %s"
+    "pool %s: %d submitted, %d done, %d failed, %d cancelled, %d rejected, largest %d; %s"
   common.say(
     format:format(
       stats.name,
@@ -75,24 +75,20 @@ local function with_traceback(err)
   return (traceback:gsub("\n\t%[C%]: in function 'xpcall'\n\t[^\n]*cli/run%.lua.*", ""))
 end
 
----@param arguments table
----@param failed boolean?
----@return integer? status
-local function report_at_exit(arguments, failed)
-  local pools = core.pools(true)
-  if arguments.monitor then
-    require("luapool.monitor").write(arguments.monitor, nil, pools)
+---@param path string?
+local function check_writable(path)
+  if path then
+    local file <close>, reason = io.open(path, "ab")
+    local _ = file or common.complain("cannot write " .. reason)
   end
-  for _, pool in ipairs(arguments.stats and pools or {}) do
-    print_stats(pool:stats())
-  end
-  return (failed or core.unobserved_count() > 0) and common.FAILED or 0
 end
 
 ---@param arguments table
 ---@return luapool.Job[]
 local function start_jobs(arguments)
   local jobs = {}
+  check_writable(arguments.trace)
+  check_writable(arguments.monitor)
   if arguments.stats or arguments.monitor then
     core.remember_pools()
   end
@@ -104,27 +100,53 @@ local function start_jobs(arguments)
   return jobs
 end
 
+---Returns the exit status, given the script's own.
 ---@param arguments table
+---@param jobs luapool.Job[]
+---@param status integer
+---@param waits boolean for the pools to finish
 ---@return integer
-function run.main(arguments)
-  local script = common.load_script(arguments.script)
-  common.search_beside(arguments.script)
-  local jobs = start_jobs(arguments)
-  local script_arguments =
-    table.move(arguments.arguments, 1, #arguments.arguments, 1, { [0] = arguments.script })
-  rawset(_G, "arg", script_arguments)
-  local succeeded, err = xpcall(script, with_traceback, table.unpack(script_arguments))
-  if not succeeded and core.note_ctrl_c(err) then
-    return common.INTERRUPTED
-  elseif not succeeded then
-    io.stderr:write("luapool: ", err, "\n")
-  end
+local function conclude(arguments, jobs, status, waits)
   collectgarbage() -- as the end of the program would, which cancels its promises
-  core.finish_pools()
+  core.finish_pools(waits)
   for _, job in ipairs(jobs) do
     job:close()
   end
-  return report_at_exit(arguments, not succeeded)
+  local pools, unobserved = core.pools(true), core.unobserved_count()
+  if arguments.monitor then
+    require("luapool.monitor").write(arguments.monitor, nil, pools)
+  end
+  for _, pool in ipairs(arguments.stats and pools or {}) do
+    print_stats(pool:stats())
+  end
+  if unobserved > 0 and status == 0 then
+    common.say(("%d failure%s went unobserved"):format(unobserved, unobserved == 1 and "" or "s"))
+    return common.FAILED
+  end
+  return status
+end
+
+---@param arguments table
+---@param words string[] the command's `arg`
+---@return integer
+function run.main(arguments, words)
+  local script, reason = load(common.read_script(arguments.script), "@" .. arguments.script)
+  script = script or common.complain(reason --[[@as string]])
+  common.search_beside(arguments.script)
+  local jobs, exit = start_jobs(arguments), os.exit
+  rawset(os, "exit", function(code, closes)
+    local status = (code == nil or code == true) and 0 or math.tointeger(code) or common.FAILED
+    exit(conclude(arguments, jobs, status, closes or false), closes)
+  end)
+  local own_words = { [-1] = common.interpreter(words), [0] = arguments.script }
+  rawset(_G, "arg", table.move(arguments.arguments, 1, #arguments.arguments, 1, own_words))
+  local succeeded, err = xpcall(script, with_traceback, table.unpack(arguments.arguments))
+  rawset(os, "exit", exit)
+  local status = succeeded and 0 or core.note_ctrl_c(err) and common.INTERRUPTED or common.FAILED
+  if status == common.FAILED then
+    io.stderr:write("luapool: ", err, "\n")
+  end
+  return conclude(arguments, jobs, status, true)
 end
 
 return run

@@ -7,7 +7,7 @@ local UNESCAPED = { n = "\n" }
 ---@field name string
 ---@field state string?
 ---@field values table<string, number> by metric, then a colon and any outcome or quantile
----@field workers { name: string, heap: number?, task: string?, elapsed: number? }[]
+---@field workers { name: string, index: number, heap: number?, task: string?, elapsed: number? }[]
 ---@field worker_at table<string, table>
 
 ---@class luapool.Snapshot
@@ -39,7 +39,8 @@ local function add_sample(pool, metric, labels, value)
     return
   end
   if not pool.worker_at[labels.index] then
-    pool.worker_at[labels.index] = { name = labels.thread or "" }
+    pool.worker_at[labels.index] =
+      { name = labels.thread or "", index = tonumber(labels.index) or 0 }
     table.insert(pool.workers, pool.worker_at[labels.index])
   end
   local worker = pool.worker_at[labels.index]
@@ -51,7 +52,7 @@ end
 ---@return luapool.Snapshot?
 function snapshot.parse(text)
   local pools, pool_named, clock = {}, {}, nil
-  for line in text:gmatch("[^\r\n]+") do
+  for line in text:gmatch("[^\n]+") do
     clock = clock or tonumber(line:match("^luapool_clock_seconds (%S+)") or "")
     local metric, label_text, number = line:match("^luapool_([%w_]+){(.*)} (%S+)%s*$")
     local labels = metric and parse_labels(label_text)

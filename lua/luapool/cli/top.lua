@@ -129,7 +129,7 @@ end
 local function add_workers(lines, pool, most)
   table.sort(pool.workers, function(left, right)
     return (left.elapsed or -1) > (right.elapsed or -1)
-      or (left.elapsed == right.elapsed and left.name < right.name)
+      or (left.elapsed == right.elapsed and left.index < right.index)
   end)
   for i, worker in ipairs(pool.workers) do
     if i >= most and i < #pool.workers then
@@ -190,8 +190,7 @@ local function follow(path, taken)
     local columns, rows = core.terminal_size(STDOUT)
     local lines = draw(heading, taken, history, (columns or 80) - 1, (rows or 24) - 1)
     -- Wrapping is off meanwhile, since a character may be two columns wide.
-    io.stdout:write("\27[?7l\27[H" .. table.concat(lines, "\27[K\n") .. "\27[K\n\27[J\27[?7h")
-    io.stdout:flush()
+    common.write("\27[?7l\27[H" .. table.concat(lines, "\27[K\n") .. "\27[K\n\27[J\27[?7h")
     core.sleep(REFRESH_SECONDS)
   end
 end
@@ -207,7 +206,7 @@ function top.main(arguments)
   end
   local lines =
     draw("luapool top: " .. arguments.file, taken, remember({}, taken), math.huge, math.huge)
-  io.stdout:write(table.concat(lines, "\n"), "\n")
+  common.write(table.concat(lines, "\n") .. "\n")
   return 0
 end
 

@@ -69,14 +69,6 @@ local function read_options(arguments)
   }
 end
 
----@param future luapool.Future
-local function complain_if_failed(future)
-  local succeeded, err = future:result()
-  if not succeeded then
-    common.complain(type(err.value) == "string" and err.value or err.message)
-  end
-end
-
 ---@param arguments table
 ---@return integer
 function worker.main(arguments)
@@ -97,7 +89,7 @@ function worker.main(arguments)
       load_modules(modules)
     end,
   })
-  complain_if_failed(pool:submit(luapool.thread_name))
+  common.check_started(pool:submit(luapool.thread_name))
   pool:prestart()
   local loop = luapool.single({ name = "stream", daemon = true })
   local serving = loop:submit("luapool.redis.worker.serve", options, pool, stop)
@@ -109,7 +101,7 @@ function worker.main(arguments)
       luapool.log.info("finishing the tasks in hand; signal again to stop at once")
     end
   end
-  complain_if_failed(serving)
+  common.check_started(serving)
   return 0
 end
 
