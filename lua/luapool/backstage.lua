@@ -29,22 +29,40 @@ function Job:__tostring()
   )
 end
 
+---@param title string
+---@param is_stopped_at_exit boolean
+---@param task string
+---@param ... any
+---@return luapool.Job
+local function start(title, is_stopped_at_exit, task, ...)
+  local pool = core.new_pool({
+    name = "luapool-" .. title,
+    name_prefix = "luapool-" .. title,
+    max = 1,
+    daemon = is_stopped_at_exit,
+    is_backstage = true,
+  })
+  pool:execute(task, ...)
+  pool:shutdown()
+  return setmetatable({ title = title, pool = pool, finish = pool.shutdown_now }, Job)
+end
+
 ---Runs until the job is closed or the program ends, whether or not the job is kept.
 ---@param title string
 ---@param task string
 ---@param ... any
 ---@return luapool.Job
 function backstage.start(title, task, ...)
-  local pool = core.new_pool({
-    name = "luapool-" .. title,
-    name_prefix = "luapool-" .. title,
-    max = 1,
-    daemon = true,
-    is_backstage = true,
-  })
-  pool:execute(task, ...)
-  pool:shutdown()
-  return setmetatable({ title = title, pool = pool, finish = pool.shutdown_now }, Job)
+  return start(title, true, task, ...)
+end
+
+---For a task that an interrupt could cost data. It must return soon after `core.is_exiting()`.
+---@param title string
+---@param task string
+---@param ... any
+---@return luapool.Job
+function backstage.start_uninterrupted(title, task, ...)
+  return start(title, false, task, ...)
 end
 
 ---Has `close` call `finish`, which must make the task return, instead of interrupting it.

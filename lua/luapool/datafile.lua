@@ -34,11 +34,8 @@ local function evaluate(source)
       end,
     })
   end
-  local chunk, problem = load(source,
-    "=" .. CHUNK_NAME,
-    "t",
-    only("", { math = only("math.", { huge = math.huge }) })
-  )
+  local chunk, problem =
+    load(source, "=" .. CHUNK_NAME, "t", only("", { math = only("math.", { huge = math.huge }) }))
   if not chunk then
     return false, problem
   end

@@ -7,6 +7,7 @@ local text = require("luapool.text")
 
 local trace = {}
 
+local IDLE_SECONDS = 0.05
 local BACKLOG = 16384
 local NOT_STARTED = -1 -- the row of tasks that never ran
 local PROCESS = 1
@@ -103,7 +104,7 @@ function trace.run(path, records, began, opened)
   local writer = setmetatable({ path = path, file = file, began = began, rows = {} }, Writer)
   writer.event = { ph = "X", cat = "task", pid = PROCESS, args = {} }
   local _ <close> = setmetatable({}, {
-    __close = function() -- also when the program ends with the trace open
+    __close = function()
       writer:finish(records)
     end,
   })
@@ -116,8 +117,8 @@ function trace.run(path, records, began, opened)
     writer:name("process_name", 0, "luapool")
   )
   opened:resolve()
-  while writer.file do
-    local record, reason = records:receive(0.2)
+  while writer.file and not core.is_exiting() do
+    local record, reason = records:receive(IDLE_SECONDS)
     if record then
       writer:add(record)
     elseif reason == "closed" then
@@ -140,7 +141,7 @@ function trace.start(path)
     check.raise("trace: another trace is being recorded; close it first")
   end
   local started, job =
-    pcall(backstage.start, "trace", "luapool.trace.run", path, records, began, opened)
+    pcall(backstage.start_uninterrupted, "trace", "luapool.trace.run", path, records, began, opened)
   if not started then
     core.stop_tracing(records)
     error(job, 0)

@@ -54,7 +54,10 @@ static const struct channel_case *receive_from(lua_State *L, struct interpreter 
 static int receive(lua_State *L) {
   const struct handle *handle = check_self_handle(L, OBJECT_CHANNEL);
   struct channel_case only = {.channel = handle->object};
-  return receive_from(L, interpreter_at(handle), &only, 1, check_deadline(L, 2)) ? 1 : 2;
+  int64_t deadline = check_deadline(L, 2);
+  int top = lua_gettop(L);
+  receive_from(L, interpreter_at(handle), &only, 1, deadline);
+  return lua_gettop(L) - top;
 }
 
 static int next_value(lua_State *L) {

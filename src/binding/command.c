@@ -63,23 +63,15 @@ static int note_ctrl_c(lua_State *L) {
 /* Empties a channel of strings, and returns them as lines. */
 static int take_lines(lua_State *L) {
   const struct handle *handle = check_self_handle(L, OBJECT_CHANNEL);
-  luaL_Buffer lines;
-  luaL_buffinit(L, &lines);
+  struct buffer lines = {0};
   for (size_t left = channel_length(handle->object), chosen; left > 0; left--) {
     struct message message;
     struct channel_case only = {.channel = handle->object};
     if (channel_receive(&only, 1, &(struct wait){0}, &message, &chosen) != CHANNEL_DONE) break;
-    size_t size = 0;
-    const char *text = transfer_first_string(&message, &size);
-    char *room = text ? luaL_prepbuffsize(&lines, size + 1) : NULL;
-    if (room) {
-      memcpy(room, text, size);
-      room[size] = '\n';
-      luaL_addsize(&lines, size + 1);
-    }
+    if (transfer_add_first_string(&lines, &message)) buffer_add_text(&lines, "\n");
     message_clear(&message);
   }
-  luaL_pushresult(&lines);
+  push_and_free_buffer(L, &lines);
   return 1;
 }
 

@@ -52,6 +52,7 @@ static void push_timeout_error(lua_State *L, const struct handle *handle) {
 /* Returns whether the future is done; if not, it has pushed the error. */
 static bool await_success(lua_State *L, const struct handle *handle) {
   struct future *future = handle->object;
+  if (future_status(future) == FUTURE_DONE && lua_gettop(L) == 1) return true;
   if (!await(L, handle)) {
     push_timeout_error(L, handle);
   } else if (future_status(future) != FUTURE_DONE) {

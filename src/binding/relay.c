@@ -4,19 +4,34 @@
 #include "binding/binding.h"
 #include "binding/rejection.h"
 #include "binding/submit.h"
+#include "core/channel.h"
 #include "core/relay.h"
 #include "transfer/shared.h"
+#include "transfer/transfer.h"
 
-/* Takes a share of `function(ticket, interrupts)`, which says whether the work was stopped, and the
- * ticket. */
+/* Takes a share of `function(ticket, interrupts)`, which says whether the work was stopped; a
+ * channel; the ticket; and any values. Sends the channel the new future, the ticket and those
+ * values as one message, and returns the future. */
 static int new_relay(lua_State *L) {
   const struct handle *canceller = check_self_handle(L, OBJECT_SHARE);
-  lua_Integer ticket = luaL_checkinteger(L, 2);
-  struct handle *handle = handle_new(L, canceller->codec, OBJECT_FUTURE);
-  struct future *future = handle_adopt(L, handle, relay_new(canceller->object, ticket));
-  const struct task *task = canceller->codec->task;
-  future->context = object_retain(task ? task->future.context : NULL);
+  struct codec *codec = canceller->codec;
+  struct channel *channel = check_object(L, 2, OBJECT_CHANNEL, "the channel");
+  lua_Integer ticket = luaL_checkinteger(L, 3);
+  struct handle *handle = handle_new(L, codec, OBJECT_FUTURE);
+  struct future *future =
+      handle_adopt_future(handle, allocated(L, relay_new(canceller->object, ticket)));
+  future->context = object_retain(codec->task ? codec->task->future.context : NULL);
   find_origin(L, &future->origin);
+  lua_insert(L, 3);
+  struct message message = {0};
+  struct encoding encoding = {
+      .first = 3, .count = lua_gettop(L) - 2, .noun = "value", .is_one_way = true};
+  transfer_encode(L, codec, &encoding, &message);
+  if (channel_send(channel, &message, &(struct wait){0}) != CHANNEL_DONE) {
+    message_clear(&message);
+    error_raise(L, codec, FAILURE_REJECTED, "the pool has been closed, and accepts no more tasks");
+  }
+  lua_settop(L, 3);
   return 1;
 }
 
@@ -40,7 +55,8 @@ bool cancel_anywhere(lua_State *L, struct future *future, bool interrupts) {
   lua_pushinteger(L, relay->ticket);
   lua_pushboolean(L, interrupts);
   lua_call(L, 2, 1);
-  return lua_toboolean(L, -1);
+  /* An interrupt does not wait long for the answer. */
+  return lua_toboolean(L, -1) || (interrupts && future_cancel(&relay->future, true));
 }
 
 /* Settles a relay as cancelled, for its owner. Takes it, a kind and a message. */

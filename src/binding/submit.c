@@ -14,7 +14,9 @@
 #define A_TASK "a function, a table with __call or a name such as \"module.function\""
 
 static void check_task(lua_State *L, int index) {
-  if (lua_type(L, index) != LUA_TSTRING) {
+  int type = lua_type(L, index);
+  if (type == LUA_TFUNCTION) return;
+  if (type != LUA_TSTRING) {
     check_callable(L, index, "the task", A_TASK);
     return;
   }
@@ -90,7 +92,7 @@ struct task *make_task(lua_State *L, const struct target *target, int first, int
 struct task *push_task(lua_State *L, const struct target *target, int first, int last) {
   if (last < first) raise_bad_value(L, first, "the task", A_TASK);
   struct handle *handle = handle_new(L, &target->interpreter->codec, OBJECT_FUTURE);
-  return handle_adopt(L, handle, make_task(L, target, first, last));
+  return handle_adopt_future(handle, make_task(L, target, first, last));
 }
 
 static enum admission offer(const struct target *target, struct task *task) {

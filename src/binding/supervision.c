@@ -76,6 +76,12 @@ static int resolve_file(lua_State *L) {
   return 2;
 }
 
+/* For a background job: whether the program's own pools have finished for good. */
+static int is_exiting(lua_State *L) {
+  lua_pushboolean(L, interpreter_of(L)->host->closed);
+  return 1;
+}
+
 /* From now on this state's handle does not keep the pool running. */
 static int loosen(lua_State *L) {
   struct handle *handle = check_self_handle(L, OBJECT_POOL);
@@ -95,10 +101,8 @@ static int post_alert(lua_State *L) {
   return 0;
 }
 
-const luaL_Reg supervision_functions[] = {{"settings", settings},
-                                          {"claim_supervision", claim_supervision},
-                                          {"longest_queue", longest_queue},
-                                          {"resolve_file", resolve_file},
-                                          {"loosen", loosen},
-                                          {"post_alert", post_alert},
-                                          {NULL, NULL}};
+const luaL_Reg supervision_functions[] = {
+    {"settings", settings},           {"claim_supervision", claim_supervision},
+    {"longest_queue", longest_queue}, {"resolve_file", resolve_file},
+    {"is_exiting", is_exiting},       {"loosen", loosen},
+    {"post_alert", post_alert},       {NULL, NULL}};

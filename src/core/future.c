@@ -208,7 +208,7 @@ static bool has_settled(void *future, int64_t elapsed) {
 
 bool future_spin(struct future *future, int64_t deadline) {
   struct pool *pool = future->pool;
-  if (pool) pool_hurry(pool);
+  if (pool) pool_expect_result(pool);
   return wait_spin(deadline, has_settled, future);
 }
 

@@ -7,7 +7,7 @@ struct host {
   struct object object;
   atomic_int threads;
   _Atomic int64_t interrupted_at; /* of a Ctrl-C that the program has not got over, or 0 */
-  bool closed;                    /* under the registry's lock */
+  atomic_bool closed;             /* set under the registry's lock */
 
   /* The library's own pools, which watch the program's, have a host that closes after it. */
   struct host *backstage; /* kept */

@@ -123,7 +123,7 @@ enum join_result worker_join(struct worker *worker, struct future *future, const
   if (task) try_to_run(&join, task);
   if (is_over(&join)) return join.result;
   struct pool *pool = future->pool;
-  if (pool) pool_hurry(pool);
+  if (pool) pool_expect_result(pool);
   while (!is_over(&join)) help_or_sleep(&join);
   graph_lock();
   show_wait(worker, NULL);

@@ -6,10 +6,6 @@
 
 atomic_size_t unseen_bytes;
 
-bool message_is_heavy(const struct message *message) {
-  return message->has_handles || message->size >= LARGE_MESSAGE;
-}
-
 static char *object_slot(const struct message *message, size_t index) {
   return (char *)message_bytes(message) + message->size -
          (message->object_count - index) * sizeof(void *);
@@ -40,9 +36,11 @@ bool message_seal(struct message *message, struct buffer *buffer, size_t object_
   if (buffer->failed || !take_bytes(message, buffer)) return false;
   message->object_count = (uint32_t)object_count;
   message->has_handles = false;
+  message->is_heavy = message->size >= LARGE_MESSAGE;
   for (size_t i = 0; i < object_count; i++) {
     struct object *object = object_hold(message_object(message, i));
     if (object->type->kind != OBJECT_INTERNAL) message->has_handles = true;
+    message->is_heavy |= message->has_handles || object->type->abandon;
   }
   if (message->size >= LARGE_MESSAGE) atomic_fetch_add(&unseen_bytes, message->size);
   return true;
@@ -50,7 +48,9 @@ bool message_seal(struct message *message, struct buffer *buffer, size_t object_
 
 bool message_copy(struct message *copy, const struct message *message) {
   struct buffer view = {.bytes = (char *)message_bytes(message), .size = message->size};
-  *copy = (struct message){.value_count = message->value_count, .note_count = message->note_count};
+  *copy = (struct message){.value_count = message->value_count,
+                           .note_count = message->note_count,
+                           .has_words = message->has_words};
   return message_seal(copy, &view, message->object_count);
 }
 
@@ -63,6 +63,7 @@ void message_forget(struct message *message, const void *object) {
 }
 
 void message_clear(struct message *message) {
+  if (message->size == 0) return;
   for (size_t i = 0; i < message->object_count; i++) object_drop(message_object(message, i));
   if (message->size >= LARGE_MESSAGE) atomic_fetch_sub(&unseen_bytes, message->size);
   if (message->size > MESSAGE_INLINE_SIZE) memory_free(message->heap_bytes);
@@ -70,6 +71,7 @@ void message_clear(struct message *message) {
   message->value_count = 0;
   message->object_count = 0;
   message->note_count = 0;
+  message->is_heavy = false;
   message->has_handles = false;
 }
 

@@ -15,8 +15,10 @@ struct message {
   size_t size;
   uint32_t value_count;
   uint32_t object_count;
-  uint32_t note_count; /* see transfer/format.h */
+  uint32_t note_count; /* for this and the next, see transfer/format.h */
+  bool has_words;
   bool has_handles;
+  bool is_heavy; /* keeping it keeps something that a program could notice */
   union {
     char inline_bytes[MESSAGE_INLINE_SIZE];
     char *heap_bytes;
@@ -37,9 +39,6 @@ bool message_copy(struct message *copy, const struct message *message);
 void message_forget(struct message *message, const void *object);
 void message_clear(struct message *message);
 struct object *message_object(const struct message *message, size_t index);
-
-/* Whether keeping the message keeps anything that a program could notice. */
-bool message_is_heavy(const struct message *message);
 
 /* Bytes in the process's large messages and arrays, which no Lua collector can see. */
 extern atomic_size_t unseen_bytes;

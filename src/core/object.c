@@ -30,6 +30,10 @@ void *object_retain(void *object) { return add_counts(object, 1); }
 
 void *object_hold(void *object) { return add_counts(object, ONE_HOLD + 1); }
 
+void object_hold_first(void *object) {
+  atomic_store_explicit(&((struct object *)object)->counts, ONE_HOLD + 1, memory_order_relaxed);
+}
+
 unsigned object_hold_count(const void *object) {
   return (unsigned)(atomic_load(&((const struct object *)object)->counts) / ONE_HOLD);
 }
@@ -64,8 +68,11 @@ void object_release(void *object) {
 void object_drop(void *object) {
   struct object *self = object;
   if (!self) return;
-  bool was_last = atomic_fetch_sub(&self->counts, ONE_HOLD) / ONE_HOLD == 1;
-  if (was_last && self->type->abandon) self->type->abandon(self);
+  if (!self->type->abandon) {
+    if (atomic_fetch_sub(&self->counts, ONE_HOLD + 1) == ONE_HOLD + 1) destroy(self);
+    return;
+  }
+  if (atomic_fetch_sub(&self->counts, ONE_HOLD) / ONE_HOLD == 1) self->type->abandon(self);
   object_release(self);
 }
 

@@ -39,6 +39,9 @@ struct object {
 void *object_new(const struct object_type *type, size_t size);
 void object_init(void *object, const struct object_type *type);
 
+/* Turns the only reference to a new object, which no other thread can see yet, into a hold. */
+void object_hold_first(void *object);
+
 /* These four accept NULL. */
 void *object_retain(void *object);
 void object_release(void *object);

@@ -88,10 +88,26 @@ bool pool_is_idle(struct pool *pool) {
   return pool->idle == pool->threads && pool->queue.length == 0 && pool->settling == 0;
 }
 
-/* While tasks are shorter than a wake, the worker that is up does better alone. Should one of them
- * turn out long, the lookout finds the backlog within its short sleep. */
+/* While tasks are shorter than a wake, the worker that is up does better alone; and on one CPU, the
+ * submitter does. Should that be wrong, the lookout finds the backlog within its short sleep. */
+bool pool_can_do_without_waking(const struct pool *pool) {
+  bool is_awaited = !list_is_empty(&pool->room_waiters) || !list_is_empty(&pool->idle_waiters);
+  return pool->brisk &&
+         (pool->searching > 0 || pool->idle < pool->threads || (!wait_may_spin() && !is_awaited));
+}
+
 static bool can_leave_to_lookout(const struct pool *pool) {
-  return pool->brisk && pool->lookout && (pool->searching > 0 || pool->idle < pool->threads);
+  return pool->lookout && pool_can_do_without_waking(pool);
+}
+
+void pool_expect_result(struct pool *pool) {
+  if (wait_may_spin()) {
+    pool_hurry(pool);
+    return;
+  }
+  pool_lock(pool);
+  pool->brisk = false;
+  pool_unlock(pool);
 }
 
 static void wake_workers(struct pool *pool) {

@@ -172,7 +172,9 @@ static inline enum pool_state pool_state(const struct pool *pool) {
 
 const char *pool_state_name(enum pool_state state);
 
-/* Someone is waiting for a result, so collecting tasks into runs no longer pays. */
+/* With no lock held: someone is about to wait, so letting tasks gather no longer pays. */
+void pool_expect_result(struct pool *pool);
+
 static inline void pool_hurry(struct pool *pool) {
   atomic_store_explicit(&pool->hurry, true, memory_order_release);
 }
@@ -180,6 +182,7 @@ static inline void pool_hurry(struct pool *pool) {
 /* Under the lock: how many more tasks the queue admits. */
 size_t pool_room(const struct pool *pool);
 bool pool_is_idle(struct pool *pool);
+bool pool_can_do_without_waking(const struct pool *pool);
 
 /* Under the lock: sleeps in `list` until `is_true`, which is called under the lock too. */
 enum wait_result pool_await(struct pool *pool, struct link *list, const struct wait *wait,

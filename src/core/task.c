@@ -14,7 +14,7 @@ struct hop {
 
 void task_release_inputs(struct task *task) {
   /* A light payload is cheaper to free on the thread that made it, with the task. */
-  if (message_is_heavy(&task->payload)) message_clear(&task->payload);
+  if (task->payload.is_heavy) message_clear(&task->payload);
   if (task->stage == STAGE_NONE || task->stage == STAGE_FINALLY) return;
   object_release(task->input);
   task->input = NULL;

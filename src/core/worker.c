@@ -100,7 +100,7 @@ static int64_t earlier(int64_t left, int64_t right) { return left < right ? left
 static void plan_sleep(struct worker *worker, struct turn *turn) {
   struct pool *pool = worker->pool;
   list_prepend(&pool->sleepers, &worker->sleep_link);
-  if (pool->brisk && !pool->lookout && (pool->searching > 0 || pool->idle < pool->threads)) {
+  if (!pool->lookout && pool_can_do_without_waking(pool)) {
     pool->lookout = worker;
     turn->wake_time = earlier(turn->wake_time, turn->now + LOOKOUT_SLEEP);
   }

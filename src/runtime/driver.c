@@ -7,6 +7,7 @@
 #include "runtime/interrupt.h"
 #include "runtime/process.h"
 #include "transfer/handle.h"
+#include "transfer/loan.h"
 #include "transfer/search_path.h"
 #include "transfer/transfer.h"
 
@@ -135,6 +136,7 @@ static struct failure *start_worker(struct worker *worker) {
   if (!engine) return worker_refusal("make a Lua state", ENOMEM);
   workplace->engine = engine;
   allocator_set_limit(engine, setup->memory_limit);
+  engine->interpreter->codec.keeps_no_loans = setup->memory_limit > 0;
   interrupt_listen(engine);
   struct activation activation;
   activation_begin(engine->interpreter, &activation, NULL, &worker->stop_start);
@@ -172,6 +174,7 @@ static void stop_worker(struct worker *worker) {
 static void trim(struct worker *worker) {
   const struct workplace *workplace = worker->driver_state;
   lua_State *L = workplace->engine->state;
+  loans_settle(L, &workplace->engine->interpreter->codec, true);
   if (lua_gc(L, LUA_GCISRUNNING) != 1) return;
   lua_gc(L, LUA_GCCOLLECT);
   lua_gc(L, LUA_GCCOLLECT);

@@ -6,6 +6,7 @@
 #include "runtime/process.h"
 #include "transfer/error.h"
 #include "transfer/handle.h"
+#include "transfer/loan.h"
 
 /* Finalizers run newest first, so every handle has gone by the time that this one runs. */
 static int close_interpreter(lua_State *L) {
@@ -15,6 +16,7 @@ static int close_interpreter(lua_State *L) {
   handle_finalize_rest(L, &interpreter->codec);
   codec_close(&interpreter->codec);
   if (owns_host && interpreter->host) host_close(interpreter->host);
+  loans_settle(L, &interpreter->codec, true);
   return 0;
 }
 

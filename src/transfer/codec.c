@@ -5,7 +5,9 @@
 
 #define CACHE_ENTRIES 2048
 #define CACHE_BYTES ((size_t)4 << 20)
-#define UNSEEN_ALLOWANCE ((size_t)8 << 20)
+#define BYTE_ALLOWANCE ((size_t)48 << 20)
+#define FUTURE_ALLOWANCE \
+  ((size_t)256 << 10) /* dead tasks are reused while they are still in cache */
 
 static const char registry_key;
 
@@ -55,7 +57,7 @@ void *codec_open(lua_State *L, size_t size) {
   struct codec *codec = memset(lua_newuserdatauv(L, size, 0), 0, size);
   codec->id = unique_number();
   codec->scope = LUA_NOREF;
-  codec->collect_at = UNSEEN_ALLOWANCE;
+  codec->last_constant = &registry_key; /* which no Lua value is */
   for (int table = 0; table < TABLE_COUNT; table++) {
     push_initial_table(L, table);
     codec->references[table] = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -133,18 +135,22 @@ bool codec_try(lua_State *L, const struct codec *codec, int arguments, int resul
   return status == LUA_OK;
 }
 
-static size_t unseen(const struct codec *codec) {
-  return atomic_load_explicit(&unseen_bytes, memory_order_relaxed) +
-         codec->future_count * sizeof(struct task);
+static bool has_doubled(size_t *floor, size_t now, size_t allowance) {
+  if (now < *floor) *floor = now;
+  return now >= 2 * *floor + allowance;
 }
 
 /* As the collector does for its own heap: wait until the total has doubled. A step would not do,
  * since a generational collector takes no notice of old handles until its own heap grows. */
 void codec_mind_memory(lua_State *L, struct codec *codec) {
-  size_t now = unseen(codec);
-  if (now < codec->unseen_floor) codec->unseen_floor = now;
-  if (now < 2 * codec->unseen_floor + codec->collect_at || lua_gc(L, LUA_GCISRUNNING) != 1) return;
+  size_t bytes = atomic_load_explicit(&unseen_bytes, memory_order_relaxed);
+  size_t futures = codec->future_count * sizeof(struct task);
+  bool is_due =
+      has_doubled(&codec->bytes_floor, bytes, BYTE_ALLOWANCE + codec->heap_bytes) ||
+      has_doubled(&codec->futures_floor, futures, FUTURE_ALLOWANCE + 2 * codec->heap_bytes);
+  if (!is_due || lua_gc(L, LUA_GCISRUNNING) != 1) return;
   lua_gc(L, LUA_GCCOLLECT);
-  codec->unseen_floor = unseen(codec);
-  codec->collect_at = UNSEEN_ALLOWANCE + ((size_t)lua_gc(L, LUA_GCCOUNT) << 10);
+  codec->bytes_floor = atomic_load(&unseen_bytes);
+  codec->futures_floor = codec->future_count * sizeof(struct task);
+  codec->heap_bytes = (size_t)lua_gc(L, LUA_GCCOUNT) << 10;
 }

@@ -19,6 +19,8 @@ enum codec_table {
   TABLE_STANDARD,       /* name -> the standard global that is known to be unchanged */
   TABLE_WORKER_GLOBALS, /* the globals as `init` left them */
   TABLE_SHARED,         /* parcel -> its value here, and a keeper; see transfer/shared.c */
+  TABLE_LENT,           /* loan -> its string */
+  TABLE_LAST_CONSTANT,  /* keeps `last_constant` */
   TABLE_ERROR_METATABLE,
   TABLE_ENVIRONMENT_METATABLE,
   TABLE_LOADED,
@@ -44,18 +46,30 @@ struct codec {
   int references[TABLE_COUNT];
   const void *globals;
   uint64_t loaded_fingerprint;
+  uint64_t named_tables[64]; /* a bit for each address in TABLE_NAMES: see exports_may_name */
   struct cache_load dumps;
   struct cache_load factories;
   struct search_path *search_path;
   uint64_t search_path_fingerprint;
+  lua_State *search_path_probe;
 
   /* The task function that this state decoded last, and has on its stack, with its code. */
   const void *running_function;
   struct code *running_code;
 
+  /* The last function without upvalues that was sent from here, with its code. */
+  const void *last_constant;
+  struct code *last_constant_code;
+
+  bool keeps_no_loans; /* its heap is limited, and must not pay for other states' memory */
+  struct loan *loans;
+  size_t loan_count;
+  size_t settle_loans_at;
+
   size_t future_count; /* of handles */
-  size_t collect_at;
-  size_t unseen_floor;
+  size_t heap_bytes;   /* these three are as of the last collection that codec_mind_memory made */
+  size_t bytes_floor;
+  size_t futures_floor;
 
   int scope;                   /* a registry reference, made on demand; see codec_push_scope */
   void *subject;               /* what a forgotten object in a message stands for */

@@ -8,6 +8,7 @@
 #include "transfer/format.h"
 #include "transfer/handle.h"
 #include "transfer/home.h"
+#include "transfer/loan.h"
 #include "transfer/transfer.h"
 
 /* The first values with notes are kept in stack slots, and the rest in a table. */
@@ -35,6 +36,8 @@ struct decoder {
   struct frame *frames;
   size_t depth;
   size_t frame_room;
+  int words;      /* the first of the slots for words */
+  int stack_room; /* the highest stack index that is known to be usable */
   bool has_changed_metatable;
 };
 
@@ -83,7 +86,11 @@ static void push_remembered(const struct decoder *decoder, uint32_t number) {
 
 static struct frame *push_frame(struct decoder *decoder, enum tag tag, size_t parts) {
   lua_State *L = decoder->state;
-  luaL_checkstack(L, LUA_MINSTACK, "value nested too deeply to transfer");
+  int top = lua_gettop(L);
+  if (top + LUA_MINSTACK > decoder->stack_room) {
+    luaL_checkstack(L, 2 * LUA_MINSTACK, "value nested too deeply to transfer");
+    decoder->stack_room = top + 2 * LUA_MINSTACK;
+  }
   if (decoder->depth == decoder->frame_room) {
     size_t size = decoder->frame_room * sizeof *decoder->frames;
     decoder->frames = memcpy(lua_newuserdatauv(L, 4 * size, 0), decoder->frames, size);
@@ -91,7 +98,7 @@ static struct frame *push_frame(struct decoder *decoder, enum tag tag, size_t pa
     lua_replace(L, decoder->base);
   }
   struct frame *frame = &decoder->frames[decoder->depth++];
-  *frame = (struct frame){.tag = tag, .parts = parts};
+  *frame = (struct frame){.tag = tag, .parts = parts, .slot = top};
   return frame;
 }
 
@@ -158,7 +165,6 @@ static bool begin_function(struct decoder *decoder) {
   if (head.upvalue_count == 0) return false;
   struct frame *frame = push_frame(decoder, TAG_FUNCTION, head.upvalue_count);
   frame->code = code;
-  frame->slot = lua_gettop(L);
   return true;
 }
 
@@ -196,12 +202,24 @@ static void *take_object(struct decoder *decoder) {
   return object ? object : decoder->codec->subject;
 }
 
+static void push_lent_string(struct decoder *decoder) {
+  uint32_t note = TAKE(decoder, uint32_t);
+  loan_push(decoder->state, take_object(decoder));
+  remember(decoder, note);
+}
+
+static inline void push_short_string(struct decoder *decoder) {
+  size_t size = TAKE(decoder, uint8_t);
+  lua_pushlstring(decoder->state, skip(decoder, size), size);
+}
+
 static bool begin_rare(struct decoder *decoder, enum tag tag) {
   lua_State *L = decoder->state;
   switch (tag) {
     case TAG_FUNCTION: return begin_function(decoder);
     case TAG_POINTER: lua_pushlightuserdata(L, TAKE(decoder, void *)); break;
     case TAG_LONG_STRING: push_long_string(decoder); break;
+    case TAG_LENT_STRING: push_lent_string(decoder); break;
     case TAG_AGAIN: push_remembered(decoder, TAKE(decoder, uint32_t)); break;
     case TAG_ENVIRONMENT: push_environment(decoder); break;
     case TAG_HANDLE: handle_push(L, decoder->codec, take_object(decoder)); break;
@@ -231,9 +249,12 @@ static inline bool begin(struct decoder *decoder) {
     case TAG_TRUE: lua_pushboolean(L, tag == TAG_TRUE); return false;
     case TAG_INTEGER: lua_pushinteger(L, TAKE(decoder, lua_Integer)); return false;
     case TAG_FLOAT: lua_pushnumber(L, TAKE(decoder, lua_Number)); return false;
-    case TAG_SHORT_STRING: {
-      size_t size = TAKE(decoder, uint8_t);
-      lua_pushlstring(L, skip(decoder, size), size);
+    case TAG_SHORT_STRING: push_short_string(decoder); return false;
+    case TAG_WORD: lua_pushvalue(L, decoder->words + TAKE(decoder, uint8_t)); return false;
+    case TAG_NEW_WORD: {
+      int slot = decoder->words + TAKE(decoder, uint8_t);
+      push_short_string(decoder);
+      lua_copy(L, -1, slot);
       return false;
     }
     case TAG_TABLE: begin_table(decoder); return true;
@@ -348,14 +369,21 @@ static void push_value(struct decoder *decoder) {
 }
 
 /* A message that fits inline cannot nest deeply enough to need more frames. */
-static int reserve_slots(lua_State *L, const struct message *message, int base) {
-  if (message->size <= MESSAGE_INLINE_SIZE && message->note_count == 0) return 0;
-  int slots =
-      2 + (message->note_count < NOTES_ON_STACK ? (int)message->note_count : NOTES_ON_STACK);
-  lua_settop(L, base - 1 + slots);
+static int reserve_slots(struct decoder *decoder, int count) {
+  lua_State *L = decoder->state;
+  const struct message *message = decoder->message;
+  int notes = message->note_count < NOTES_ON_STACK ? (int)message->note_count : NOTES_ON_STACK;
+  int slots = message->size <= MESSAGE_INLINE_SIZE && notes == 0
+                  ? 0
+                  : 2 + notes + WORD_SLOTS * message->has_words;
+  luaL_checkstack(L, slots + count + LUA_MINSTACK, "too many values to transfer");
+  if (slots == 0) return 0;
+  decoder->base = lua_gettop(L) + 1;
+  decoder->words = decoder->base + 2 + notes;
+  lua_settop(L, decoder->base - 1 + slots);
   if (message->note_count > NOTES_ON_STACK) {
     lua_createtable(L, (int)message->note_count - NOTES_ON_STACK, 0);
-    lua_replace(L, base + 1);
+    lua_replace(L, decoder->base + 1);
   }
   return slots;
 }
@@ -363,18 +391,17 @@ static int reserve_slots(lua_State *L, const struct message *message, int base) 
 int transfer_decode(lua_State *L, struct codec *codec, const struct message *message,
                     enum decoding decoding) {
   struct frame frames[FIRST_FRAMES];
-  struct decoder decoder = {
-      L,      codec, message,      decoding, message_bytes(message), lua_gettop(L) + 1,
-      frames, 0,     FIRST_FRAMES, false};
+  struct decoder decoder = {L,
+                            codec,
+                            message,
+                            decoding,
+                            message_bytes(message),
+                            .frames = frames,
+                            .frame_room = FIRST_FRAMES};
   int count = decoding == DECODE_FIRST_RESULT ? 1 : (int)message->value_count;
-  luaL_checkstack(L, count + LUA_MINSTACK, "too many values to transfer");
-  int slots = reserve_slots(L, message, decoder.base);
-  for (int i = 0; i < count; i++) {
-    if (message->value_count > 0)
-      push_value(&decoder);
-    else
-      lua_pushnil(L);
-  }
+  int slots = reserve_slots(&decoder, count);
+  if (count > (int)message->value_count) lua_pushnil(L);
+  for (int i = 0; i < count && message->value_count > 0; i++) push_value(&decoder);
   if (slots > 0) {
     lua_rotate(L, decoder.base, -slots);
     lua_pop(L, slots);

@@ -3,6 +3,7 @@
 #include "transfer/error.h"
 #include "transfer/exports.h"
 #include "transfer/handle.h"
+#include "transfer/loan.h"
 #include "transfer/shared.h"
 
 /* Set in `seen` while a value's `__transfer` results are being written. */
@@ -55,9 +56,13 @@ struct frame *encoder_push_frame(struct encoder *encoder, enum frame_kind kind, 
     lua_pushfstring(L, "it is nested more than %d levels deep", TRANSFER_MAX_DEPTH);
     encoder_refuse(encoder, -2, lua_tostring(L, -1));
   }
-  luaL_checkstack(L, LUA_MINSTACK, "value nested too deeply to transfer");
+  int top = lua_gettop(L);
+  if (top + LUA_MINSTACK > encoder->stack_room) {
+    luaL_checkstack(L, 2 * LUA_MINSTACK, "value nested too deeply to transfer");
+    encoder->stack_room = top + 2 * LUA_MINSTACK;
+  }
   struct frame *frame = allocated(L, buffer_extend(&encoder->frames, sizeof *frame));
-  *frame = (struct frame){.kind = kind, .slot = lua_gettop(L), .head = head};
+  *frame = (struct frame){.kind = kind, .slot = top, .head = head};
   return frame;
 }
 
@@ -111,12 +116,30 @@ bool encoder_write_named(struct encoder *encoder, bool thorough) {
   return true;
 }
 
+static size_t write_loan(struct encoder *encoder) {
+  struct loan *loan = loan_make(encoder->state, encoder->codec);
+  uint32_t body[] = {0, encoder_add_object(encoder, loan)};
+  if (encoder->objects.failed) object_drop(loan);
+  encoder->has_loans = true;
+  return encoder_write(encoder, TAG_LENT_STRING, body, sizeof body);
+}
+
+/* A sealed message has holds of its own. */
+static void drop_loans(const struct encoder *encoder) {
+  void *const *objects = (void *const *)encoder->objects.bytes;
+  for (size_t i = 0; i < encoder->objects.size / sizeof *objects; i++) {
+    if (is_loan(objects[i])) object_drop(objects[i]);
+  }
+}
+
 static void write_long_string(struct encoder *encoder) {
   size_t size;
   const char *text = lua_tolstring(encoder->state, -1, &size);
   uint64_t *head = encoder_seen(encoder, text, 0);
   if (*head) {
     encoder_write_again(encoder, TAG_AGAIN, *head);
+  } else if (size >= SMALLEST_LOAN && !encoder->codec->keeps_no_loans) {
+    *head = write_loan(encoder);
   } else {
     *head = encoder_write(encoder, TAG_LONG_STRING, &(uint32_t){0}, sizeof(uint32_t));
     buffer_add(&encoder->bytes, &size, sizeof size);
@@ -175,7 +198,7 @@ static bool begin_userdata(struct encoder *encoder) {
   if (handle && handle->kind != OBJECT_INTERNAL) {
     uint32_t number = encoder_add_object(encoder, handle_object(L, handle));
     encoder_write(encoder, TAG_HANDLE, &number, sizeof number);
-    if (handle->kind == OBJECT_FUTURE) handle_remember(L, -1);
+    if (handle->kind == OBJECT_FUTURE && !encoder->encoding->is_one_way) handle_remember(L, -1);
     if (handle->lingers) shared_keep_handle(L, encoder->codec);
     lua_pop(L, 1);
     return false;
@@ -233,6 +256,7 @@ static bool seal(struct encoder *encoder) {
   buffer_add(&encoder->bytes, encoder->objects.bytes, encoder->objects.size);
   if (encoder->objects.failed) return false;
   if (!message_seal(message, &encoder->bytes, encoder->objects.size / sizeof(void *))) return false;
+  message->has_words = encoder->table_count >= TABLES_BEFORE_WORDS;
   message->value_count = (uint32_t)encoder->encoding->count;
   message->note_count = (uint32_t)(encoder->notes.size / sizeof(struct note));
   return true;
@@ -274,8 +298,11 @@ void transfer_encode(lua_State *L, struct codec *codec, struct encoding *encodin
   encoder.encoding = encoding;
   encoder.message = message;
   encoder.position = 0;
+  encoder.stack_room = 0;
   encoder.has_fresh_exports = false;
   encoder.sets_metatables = false;
+  encoder.has_loans = false;
+  encoder.table_count = 0;
   encoder.plain_metatable = NULL;
   encoder.rebuilt_metatable = NULL;
   encoder.bytes = BUFFER_OVER(bytes);
@@ -285,12 +312,15 @@ void transfer_encode(lua_State *L, struct codec *codec, struct encoding *encodin
   encoder.seen.count = 0;
   encoder.seen.table = NULL;
   luaL_checkstack(L, encoding->count + 2, "too many values to transfer");
+  if (encoding->count > 0 && lua_topointer(L, encoding->first) == codec->last_constant)
+    encoder_write_last_constant(&encoder);
   while (encoder.position < encoding->count &&
          encoder_write_simple(&encoder, encoding->first + encoder.position)) {
     encoder.position++;
   }
   bool is_simple = encoder.position == encoding->count;
   bool is_sealed = is_simple ? seal(&encoder) : write_rest_protected(&encoder) == LUA_OK;
+  if (encoder.has_loans) drop_loans(&encoder);
   buffer_free(&encoder.bytes);
   buffer_free(&encoder.notes);
   buffer_free(&encoder.objects);

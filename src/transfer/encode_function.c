@@ -7,6 +7,31 @@
 
 #define LONGEST_INTERNED_STRING 40
 
+static size_t write_head(struct encoder *encoder, struct code *code) {
+  if (encoder->position == 0 && encoder->frames.size == 0) encoder->encoding->label = &code->label;
+  encoder->sets_metatables |= code->sets_metatables;
+  struct function_head head = {0, encoder_add_object(encoder, code), code->id,
+                               (uint8_t)code->upvalue_count};
+  return encoder_write(encoder, TAG_FUNCTION, &head, sizeof head);
+}
+
+void encoder_write_last_constant(struct encoder *encoder) {
+  const struct codec *codec = encoder->codec;
+  *seen_slot(&encoder->seen, (uintptr_t)codec->last_constant) =
+      write_head(encoder, codec->last_constant_code);
+  encoder->position++;
+}
+
+/* Without upvalues a function keeps nothing else alive, and is sent the same way every time. */
+static void remember_constant(const struct encoder *encoder, int index, struct code *code) {
+  lua_State *L = encoder->state;
+  if (lua_topointer(L, index) == encoder->codec->running_function) return; /* see code_find */
+  lua_pushvalue(L, index);
+  codec_replace_table(L, encoder->codec, TABLE_LAST_CONSTANT);
+  encoder->codec->last_constant = lua_topointer(L, index);
+  encoder->codec->last_constant_code = code;
+}
+
 bool encoder_begin_function(struct encoder *encoder) {
   lua_State *L = encoder->state;
   int index = lua_gettop(L);
@@ -19,12 +44,10 @@ bool encoder_begin_function(struct encoder *encoder) {
   struct code *code = code_find(L, encoder->codec, index);
   if (!code && encoder_write_named(encoder, false)) return false;
   if (!code) code = code_analyse(L, encoder->codec, index);
-  if (encoder->position == 0 && encoder->frames.size == 0) encoder->encoding->label = &code->label;
-  encoder->sets_metatables |= code->sets_metatables;
-  struct function_head head = {0, encoder_add_object(encoder, code), code->id,
-                               (uint8_t)code->upvalue_count};
-  *seen = encoder_write(encoder, TAG_FUNCTION, &head, sizeof head);
+  *seen = write_head(encoder, code);
   if (code->upvalue_count == 0) {
+    if (encoder->position == 0 && encoder->frames.size == 0)
+      remember_constant(encoder, index, code);
     lua_pop(L, 1);
     return false;
   }
@@ -188,7 +211,7 @@ static bool begin_global(struct encoder *encoder, struct frame *frame) {
   encoder->has_fresh_exports &= !is_computed; /* it may have loaded a module */
   make_private(encoder, frame);
   lua_insert(L, -2);
-  if (lua_rawlen(L, -1) >= LONG_STRING) encoder_anchor(encoder, -1);
+  if (lua_rawlen(L, -1) > LONGEST_INTERNED_STRING) encoder_anchor(encoder, -1);
   encoder_begin(encoder); /* the name */
   return encoder_begin(encoder);
 }

@@ -1,4 +1,5 @@
 #include "transfer/encoder.h"
+#include "transfer/exports.h"
 #include "transfer/home.h"
 
 static bool is_metatable_wanted(const struct encoder *encoder) {
@@ -44,9 +45,9 @@ static bool write_error_metatable(struct encoder *encoder) {
 
 bool encoder_begin_table(struct encoder *encoder) {
   lua_State *L = encoder->state;
-  bool is_metatable =
-      is_metatable_wanted(encoder) || lua_topointer(L, -1) == encoder->rebuilt_metatable;
-  uint64_t *seen = encoder_seen(encoder, lua_topointer(L, -1), 0);
+  const void *address = lua_topointer(L, -1);
+  bool is_metatable = is_metatable_wanted(encoder) || address == encoder->rebuilt_metatable;
+  uint64_t *seen = encoder_seen(encoder, address, 0);
   if (*seen) {
     encoder_write_again(encoder, TAG_AGAIN, *seen);
     if (is_metatable) mark_as_metatable(encoder, *seen);
@@ -54,7 +55,10 @@ bool encoder_begin_table(struct encoder *encoder) {
     return false;
   }
   if (is_metatable && write_error_metatable(encoder)) return false;
-  if (encoder_write_named(encoder, false)) return false;
+  bool may_have_name = !encoder->has_fresh_exports || exports_may_name(encoder->codec, address);
+  if (may_have_name && encoder_write_named(encoder, false)) return false;
+  if (++encoder->table_count == TABLES_BEFORE_WORDS)
+    memset(encoder->words, 0, sizeof encoder->words);
   if (inspect_metatable(encoder)) return encoder_begin_rebuild(encoder);
   size_t head = *seen =
       encoder_write(encoder, TAG_TABLE, &(struct table_head){0}, sizeof(struct table_head));
@@ -72,8 +76,11 @@ static bool continues_array(lua_State *L, const struct frame *frame) {
 
 static bool has_just_written_metamethod(const struct encoder *encoder, size_t start) {
   const char *key = encoder->bytes.bytes + start;
-  return encoder->bytes.size >= start + 4 && key[0] == TAG_SHORT_STRING && key[2] == '_' &&
-         key[3] == '_';
+  if (encoder->bytes.size < start + 2) return false;
+  const char *text = *key == TAG_SHORT_STRING ? key + 2 : NULL;
+  if (*key == TAG_WORD || *key == TAG_NEW_WORD) text = encoder->words[(uint8_t)key[1]];
+  bool is_long_enough = *key != TAG_SHORT_STRING || encoder->bytes.size >= start + 4;
+  return text && is_long_enough && text[0] == '_' && text[1] == '_';
 }
 
 /* With a key and a value on top. Returns whether the key got a frame of its own. */

@@ -44,6 +44,9 @@ struct encoder {
   struct message *message;
   int position; /* among the values of the message, from 0 */
   int anchor;   /* a stack slot for a table that keeps temporaries, whose addresses are in `seen` */
+  int stack_room; /* the highest stack index that is known to be usable */
+  size_t table_count;
+  bool has_loans;
   bool has_fresh_exports;
   bool sets_metatables;          /* a function so far names setmetatable */
   const void *plain_metatable;   /* the last one found to have neither __gc nor __transfer */
@@ -53,6 +56,7 @@ struct encoder {
   struct buffer objects;
   struct buffer frames;
   struct seen seen;
+  const char *words[WORD_SLOTS]; /* set up once `table_count` reaches TABLES_BEFORE_WORDS */
 };
 
 /* Writes the value on top and pops it, or, if it has parts, gives it a frame and returns true. */
@@ -78,6 +82,9 @@ bool encoder_write_named(struct encoder *encoder, bool thorough);
 bool encoder_begin_table(struct encoder *encoder);
 void encoder_continue_table(struct encoder *encoder);
 bool encoder_begin_function(struct encoder *encoder);
+
+/* Writes the first value, which is the codec's `last_constant`. Never raises. */
+void encoder_write_last_constant(struct encoder *encoder);
 void encoder_continue_function(struct encoder *encoder);
 
 /* Begins the value on top, whose `__transfer` is above it. */
@@ -95,8 +102,9 @@ static inline struct frame *encoder_frame(const struct encoder *encoder) {
 }
 
 /* Returns the offset of what follows the tag. A failed write shows in `bytes.failed`. */
-static inline size_t encoder_write(struct encoder *encoder, enum tag tag, const void *body,
-                                   size_t size) {
+static inline __attribute__((always_inline)) size_t encoder_write(struct encoder *encoder,
+                                                                  enum tag tag, const void *body,
+                                                                  size_t size) {
   char *room = buffer_extend(&encoder->bytes, 1 + size);
   if (!room) return 0;
   *room = (char)tag;
@@ -104,8 +112,26 @@ static inline size_t encoder_write(struct encoder *encoder, enum tag tag, const 
   return encoder->bytes.size - size;
 }
 
+/* An address stands for its string, since the value that is being sent keeps that alive. */
+static inline void encoder_write_short_string(struct encoder *encoder, const char *text,
+                                              uint8_t size) {
+  if (encoder->table_count < TABLES_BEFORE_WORDS) {
+    encoder_write(encoder, TAG_SHORT_STRING, &size, 1);
+  } else {
+    uint8_t head[] = {(uint8_t)(((uintptr_t)text * 0x9E3779B97F4A7C15U >> 40) % WORD_SLOTS), size};
+    if (encoder->words[head[0]] == text) {
+      encoder_write(encoder, TAG_WORD, head, 1);
+      return;
+    }
+    encoder->words[head[0]] = text;
+    encoder_write(encoder, TAG_NEW_WORD, head, sizeof head);
+  }
+  buffer_add(&encoder->bytes, text, size);
+}
+
 /* Writes a value that has no parts and no identity, without popping it. Never raises. */
-static inline bool encoder_write_simple(struct encoder *encoder, int index) {
+static inline __attribute__((always_inline)) bool encoder_write_simple(struct encoder *encoder,
+                                                                       int index) {
   lua_State *L = encoder->state;
   switch (lua_type(L, index)) {
     case LUA_TNUMBER:
@@ -121,8 +147,7 @@ static inline bool encoder_write_simple(struct encoder *encoder, int index) {
       size_t size;
       const char *text = lua_tolstring(L, index, &size);
       if (size >= LONG_STRING) return false;
-      encoder_write(encoder, TAG_SHORT_STRING, &(uint8_t){(uint8_t)size}, 1);
-      buffer_add(&encoder->bytes, text, size);
+      encoder_write_short_string(encoder, text, (uint8_t)size);
       return true;
     }
     case LUA_TNIL: encoder_write(encoder, TAG_NIL, NULL, 0); return true;

@@ -157,6 +157,11 @@ static void rebuild(lua_State *L, struct codec *codec, int loaded) {
   record_standard_field(L, names, loaded, LUA_LOADLIBNAME, "loaded");
   scan_loaded(L, names, loaded, PASS_MODULES);
   scan_loaded(L, names, loaded, PASS_EXPORTS);
+  memset(codec->named_tables, 0, sizeof codec->named_tables);
+  for (lua_pushnil(L); lua_next(L, names); lua_pop(L, 1)) {
+    unsigned bit = exports_bit(lua_topointer(L, -2));
+    if (lua_istable(L, -2)) codec->named_tables[bit / 64] |= (uint64_t)1 << bit % 64;
+  }
   codec_replace_table(L, codec, TABLE_NAMES);
 }
 

@@ -12,6 +12,15 @@
  * Returns whether it has changed. */
 bool exports_refresh(lua_State *L, struct codec *codec, bool thorough);
 
+static inline unsigned exports_bit(const void *address) {
+  return (unsigned)((uintptr_t)address * 0x9E3779B97F4A7C15U >> 52);
+}
+
+/* False for nearly every table that has no name, at less cost than looking. */
+static inline bool exports_may_name(const struct codec *codec, const void *table) {
+  return codec->named_tables[exports_bit(table) / 64] >> exports_bit(table) % 64 & 1;
+}
+
 /* Pushes the name of the value at a positive index and returns true, or pushes nothing. */
 bool exports_push_name(lua_State *L, const struct codec *codec, int index);
 

@@ -17,6 +17,11 @@
 /* A string at least this long is sent once, however often it occurs. */
 #define LONG_STRING 64
 
+/* A message of many tables repeats its keys. Past its first few tables, the latest short strings
+ * are kept in so many slots, and cost the receiver no hashing when they come again. */
+#define WORD_SLOTS 64
+#define TABLES_BEFORE_WORDS 8
+
 enum tag {
   TAG_NIL,
   TAG_FALSE,
@@ -26,6 +31,9 @@ enum tag {
   TAG_POINTER,
   TAG_SHORT_STRING, /* a length byte, and the text */
   TAG_LONG_STRING,  /* a note number, a size_t, and the text */
+  TAG_LENT_STRING,  /* a note number, and the object number of a loan */
+  TAG_NEW_WORD,     /* the number of a slot to keep it in, then as a short string */
+  TAG_WORD,         /* the number of a slot */
   TAG_TABLE,
   TAG_FUNCTION,
   TAG_REBUILD,     /* a note number, a count, and that many values: a function and its arguments */

@@ -28,6 +28,13 @@ void *handle_adopt(lua_State *L, struct handle *handle, void *object) {
   return object;
 }
 
+void *handle_adopt_future(struct handle *handle, void *future) {
+  object_hold_first(future);
+  handle->holds = true;
+  handle->codec->future_count++;
+  return handle->object = future;
+}
+
 void handle_remember(lua_State *L, int index) {
   const struct handle *handle = lua_touserdata(L, index);
   lua_pushvalue(L, index);

@@ -21,6 +21,9 @@ struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind ki
 /* Gives the handle a new object's one reference, or raises if that is NULL. */
 void *handle_adopt(lua_State *L, struct handle *handle, void *object);
 
+/* The same, and cheaper, for a future that nothing else has a reference to. */
+void *handle_adopt_future(struct handle *handle, void *future);
+
 /* Pushes the state's handle to the object, which the caller keeps alive meanwhile. */
 void handle_push(lua_State *L, struct codec *codec, void *object);
 

@@ -1,29 +1,29 @@
 /* The little reading and writing of messages that happens without a Lua state. */
 #include "transfer/format.h"
+#include "transfer/loan.h"
 #include "transfer/transfer.h"
 
-static const char *read_string(const char *value, size_t *size) {
-  if (*value == TAG_SHORT_STRING) {
-    *size = (uint8_t)value[1];
-    return value + 2;
-  }
-  if (*value != TAG_LONG_STRING) return NULL;
-  memcpy(size, value + 1 + sizeof(uint32_t), sizeof *size);
-  return value + 1 + sizeof(uint32_t) + sizeof *size;
-}
-
-const char *transfer_first_string(const struct message *message, size_t *size) {
-  return message->value_count > 0 ? read_string(message_bytes(message), size) : NULL;
-}
-
-static void add_second_result(struct buffer *text, const char *value) {
+/* Returns false if the value is no string. */
+static bool add_string(struct buffer *text, const struct message *message, const char *value) {
   size_t size;
-  const char *string = read_string(value, &size);
-  if (string) {
-    buffer_add(text, string, size);
+  uint32_t object;
+  const char *body = value + 1 + sizeof(uint32_t);
+  if (*value == TAG_SHORT_STRING) {
+    buffer_add(text, value + 2, (uint8_t)value[1]);
+  } else if (*value == TAG_LONG_STRING) {
+    memcpy(&size, body, sizeof size);
+    buffer_add(text, body + sizeof size, size);
+  } else if (*value == TAG_LENT_STRING) {
+    memcpy(&object, body, sizeof object);
+    loan_add_text((struct loan *)message_object(message, object), text);
   } else {
-    buffer_add_text(text, "the task returned nil and an error value");
+    return false;
   }
+  return true;
+}
+
+bool transfer_add_first_string(struct buffer *text, const struct message *message) {
+  return message->value_count > 0 && add_string(text, message, message_bytes(message));
 }
 
 static struct failure *soft_failure(struct future *source, int64_t index) {
@@ -31,7 +31,8 @@ static struct failure *soft_failure(struct future *source, int64_t index) {
   const char *bytes = message_bytes(result);
   if (result->value_count < 2 || bytes[0] != TAG_NIL || bytes[1] == TAG_NIL) return NULL;
   struct buffer text = {0};
-  add_second_result(&text, bytes + 1);
+  if (!add_string(&text, result, bytes + 1))
+    buffer_add_text(&text, "the task returned nil and an error value");
   struct failure_facts facts = {.index = index, .fields = {buffer_text(&text)}};
   const struct task *task = task_of(source);
   struct failure *failure = task ? task_failure(task, facts, NULL) : future_failure(source, facts);

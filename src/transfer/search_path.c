@@ -12,7 +12,7 @@ struct search_path {
 };
 
 /* What TABLE_SEARCH_PATH keeps. */
-enum { KEPT_PATH = 1, KEPT_CPATH, KEPT_LOADERS, KEPT_INSTALLED };
+enum { KEPT_PATH = 1, KEPT_CPATH, KEPT_LOADERS, KEPT_INSTALLED, KEPT_PROBE };
 
 static void destroy(void *path) { message_clear(&((struct search_path *)path)->message); }
 
@@ -21,18 +21,46 @@ static uint64_t mix(uint64_t sum, const void *address) {
   return mixed ^ mixed >> 29;
 }
 
-/* Pushes the package table, the two paths and the preload table. Keeping those, and the loaders,
- * alive makes their addresses stand for them. */
-static uint64_t push_parts(lua_State *L, const struct codec *codec) {
+/* Every submit looks at the paths, so what that needs waits on the stack of a spare coroutine. */
+enum { PROBE_PACKAGE = 1, PROBE_PRELOAD, PROBE_PATH_KEY, PROBE_CPATH_KEY, PROBE_PATH, PROBE_CPATH };
+
+static void make_probe(lua_State *L, struct codec *codec) {
+  codec_push_table(L, codec, TABLE_SEARCH_PATH);
+  lua_State *probe = lua_newthread(L);
+  lua_rawseti(L, -2, KEPT_PROBE);
+  codec_push_table(L, codec, TABLE_PACKAGE);
+  codec_push_table(L, codec, TABLE_PRELOAD);
+  lua_pushliteral(L, "path");
+  lua_pushliteral(L, "cpath");
+  lua_xmove(L, probe, PROBE_CPATH_KEY);
+  lua_pop(L, 1);
+  codec->search_path_probe = probe;
+}
+
+/* The paths and the loaders are kept alive, so their addresses stand for them. Nothing that is done
+ * on the probe can raise. */
+static uint64_t fingerprint(lua_State *L, struct codec *codec) {
+  if (!codec->search_path_probe) make_probe(L, codec);
+  lua_State *probe = codec->search_path_probe;
+  lua_pushvalue(probe, PROBE_PATH_KEY);
+  lua_rawget(probe, PROBE_PACKAGE);
+  lua_pushvalue(probe, PROBE_CPATH_KEY);
+  lua_rawget(probe, PROBE_PACKAGE);
+  uint64_t sum = mix(mix(1, lua_topointer(probe, PROBE_PATH)), lua_topointer(probe, PROBE_CPATH));
+  for (lua_pushnil(probe); lua_next(probe, PROBE_PRELOAD); lua_pop(probe, 1)) {
+    sum += mix(mix(2, lua_topointer(probe, -2)), lua_topointer(probe, -1));
+  }
+  lua_settop(probe, PROBE_CPATH_KEY);
+  return sum;
+}
+
+/* Pushes the package table, the two paths and the preload table. */
+static void push_parts(lua_State *L, const struct codec *codec) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
   codec_push_table(L, codec, TABLE_PACKAGE);
   lua_getfield(L, -1, "path");
   lua_getfield(L, -2, "cpath");
-  uint64_t sum = mix(mix(1, lua_topointer(L, -1)), lua_topointer(L, -2));
   codec_push_table(L, codec, TABLE_PRELOAD);
-  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
-    sum += mix(mix(2, lua_topointer(L, -2)), lua_topointer(L, -1));
-  }
-  return sum;
 }
 
 static int share_loader(lua_State *L) {
@@ -98,7 +126,8 @@ static void unpack_loader(lua_State *L) {
 /* Records that the state's paths, as they are now, are `path`. */
 static void adopt(lua_State *L, struct codec *codec, struct search_path *path) {
   int top = lua_gettop(L);
-  uint64_t fingerprint = push_parts(L, codec);
+  uint64_t current = fingerprint(L, codec);
+  push_parts(L, codec);
   lua_newtable(L);
   for (lua_pushnil(L); lua_next(L, top + 4);) {
     lua_pushvalue(L, -2);
@@ -113,7 +142,7 @@ static void adopt(lua_State *L, struct codec *codec, struct search_path *path) {
   lua_settop(L, top);
   struct search_path *previous = codec->search_path;
   codec->search_path = object_retain(path);
-  codec->search_path_fingerprint = fingerprint;
+  codec->search_path_fingerprint = current;
   object_release(previous);
 }
 
@@ -139,8 +168,10 @@ static void capture(lua_State *L, struct codec *codec) {
 }
 
 struct search_path *search_path_current(lua_State *L, struct codec *codec) {
+  if (fingerprint(L, codec) == codec->search_path_fingerprint) return codec->search_path;
   int top = lua_gettop(L);
-  if (push_parts(L, codec) != codec->search_path_fingerprint) capture(L, codec);
+  push_parts(L, codec);
+  capture(L, codec);
   lua_settop(L, top);
   return codec->search_path;
 }
@@ -168,7 +199,6 @@ void search_path_keep_changes(lua_State *L, struct codec *codec) {
   adopt(L, codec, codec->search_path);
 }
 
-/* Writing is as cheap as looking whether an earlier task has changed them. */
 static void undo_changes(lua_State *L, const struct codec *codec) {
   codec_push_table(L, codec, TABLE_SEARCH_PATH);
   codec_push_table(L, codec, TABLE_PACKAGE);
@@ -181,7 +211,7 @@ static void undo_changes(lua_State *L, const struct codec *codec) {
 
 void search_path_apply(lua_State *L, struct codec *codec, struct search_path *path) {
   if (path == codec->search_path) {
-    undo_changes(L, codec);
+    if (fingerprint(L, codec) != codec->search_path_fingerprint) undo_changes(L, codec);
     return;
   }
   int top = lua_gettop(L);

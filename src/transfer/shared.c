@@ -1,6 +1,7 @@
 #include "transfer/shared.h"
 
 #include "transfer/handle.h"
+#include "transfer/loan.h"
 #include "transfer/transfer.h"
 
 /* The keeper stops the parcel's address from being used again while it is a key. */
@@ -21,11 +22,14 @@ static int sweep(lua_State *L) {
       lua_rawsetp(L, 2, lua_touserdata(L, 3));
     }
   }
+  loans_settle(L, codec, false);
+  codec->sweeps_shared |= codec->loans != NULL;
   if (codec->sweeps_shared && lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
   return 0;
 }
 
-static void start_sweeping(lua_State *L, struct codec *codec) {
+void shared_start_sweeping(lua_State *L, struct codec *codec) {
+  if (codec->sweeps_shared) return;
   lua_newtable(L);
   lua_newtable(L);
   lua_pushcfunction(L, sweep);
@@ -40,7 +44,7 @@ static void add_entry(lua_State *L, struct codec *codec, void *object) {
   lua_pushlightuserdata(L, object);
   lua_pushvalue(L, -2);
   codec_remember(L, codec, TABLE_SHARED);
-  if (!codec->sweeps_shared) start_sweeping(L, codec);
+  shared_start_sweeping(L, codec);
 }
 
 void shared_keep_handle(lua_State *L, struct codec *codec) {

@@ -10,6 +10,7 @@ struct encoding {
   const char *noun;         /* for errors: "argument" gives "argument #2" */
   const char *const *names; /* optional names of the first values, ending with NULL */
   bool is_numbered;
+  bool is_one_way;  /* its futures will not come back, so their handles need not be found again */
   bool to_own_pool; /* the receiver has run the same `init` */
   /* Set to a borrowed label if the first value is a function that was copied. It lasts as long as
    * that function and the message do. */
@@ -39,7 +40,7 @@ int transfer_decode_and_clear(lua_State *L, struct codec *codec, struct message 
 /* A message of one string, made without a Lua state. Returns false without memory. */
 bool transfer_string(struct message *message, const char *text, size_t size);
 
-/* NULL if the first value is no string. */
-const char *transfer_first_string(const struct message *message, size_t *size);
+/* Returns false if the first value is no string. */
+bool transfer_add_first_string(struct buffer *text, const struct message *message);
 
 extern const struct gather_codec transfer_gather_codec;

@@ -119,7 +119,7 @@ end
 ---@return string?
 function common.seconds(word)
   local seconds = tonumber(word)
-  if seconds and seconds > 0 then
+  if seconds and seconds > 0 and seconds <= 1e9 then
     return seconds
   end
   return nil, ("expected a number of seconds above 0, got '%s'"):format(word)

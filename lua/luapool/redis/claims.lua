@@ -7,6 +7,7 @@ local DEAD_LETTERS = 10000
 local LONGEST_DEAD_MESSAGE = 1 << 20
 local READ_MILLISECONDS = 500
 local LONG_AGO = 1 << 40
+local MOST_PENDING = 4096
 
 -- Deleting a consumer drops its pending entries, so the look and the deletion are one step.
 local FORGET_CONSUMERS = [[
@@ -15,6 +16,20 @@ for _, consumer in ipairs(redis.call('XINFO', 'CONSUMERS', KEYS[1], ARGV[1])) do
   if pending == 0 and (name == ARGV[2] or idle > 3600000) then
     redis.call('XGROUP', 'DELCONSUMER', KEYS[1], ARGV[1], name)
   end
+end]]
+
+-- Runs commands, each after its number of words, as one step. It is let past `maxmemory`, since it is
+-- what frees the backlog. A reply that its key refuses goes to the dead letters, KEYS[2].
+local STORE = [[#!lua flags=allow-oom
+local at = 1
+while at <= #ARGV do
+  local last = at + ARGV[at]
+  local reply = redis.pcall(unpack(ARGV, at + 1, last))
+  if type(reply) == 'table' and reply.err then
+    if ARGV[at + 1] ~= 'XADD' or ARGV[at + 2] == KEYS[2] then return reply end
+    redis.call('XADD', KEYS[2], '*', 'reason', reply.err, unpack(ARGV, at + 4, last))
+  end
+  at = last + 1
 end]]
 
 ---@class luapool.redis.Ending
@@ -81,10 +96,23 @@ function Claims:renew(entries, ...)
   return kept
 end
 
----Makes entries that never started look abandoned, so that any worker takes them at once.
----@param entries string[]
-function Claims:give_back(entries)
-  self:renew(entries, "IDLE", LONG_AGO, "RETRYCOUNT", 0)
+---Makes an entry that never started here look abandoned, so that any worker takes it at once.
+---@param entry string
+---@param deliveries integer before this one
+function Claims:give_back(entry, deliveries)
+  self:renew({ entry }, "IDLE", LONG_AGO, "RETRYCOUNT", deliveries)
+end
+
+---Gives back what the server has delivered here and the worker does not have: it was lost on the way.
+---@param known table<string, true>
+function Claims:give_back_all_but(known)
+  for _, row in
+    ipairs(self.server:call(self:command("XPENDING", "-", "+", MOST_PENDING, self.consumer)))
+  do
+    if not known[row[1]] and row[3] < LONG_AGO then
+      self:give_back(row[1], row[4] - 1)
+    end
+  end
 end
 
 ---Rows of an entry's id, its consumer, its idle time and its deliveries.
@@ -156,18 +184,15 @@ function Claims:commands_to_store(endings)
   return table.move({ acknowledge, delete }, 1, 2, #commands + 1, commands)
 end
 
----One transaction, so that a task is acknowledged only with its result stored.
+---One script, so that a task is acknowledged only with its result stored.
 ---@param endings luapool.redis.Ending[]
 function Claims:store(endings)
-  local commands, connection = self:commands_to_store(endings), self.server.connection
-  connection:append({ "MULTI" })
-  for _, command in ipairs(commands) do
-    connection:append(command)
+  local words = { "EVAL", STORE, 2, self.stream, format.dead_key(self.stream) }
+  for _, command in ipairs(self:commands_to_store(endings)) do
+    words[#words + 1] = #command
+    table.move(command, 1, #command, #words + 1, words)
   end
-  connection:append({ "EXEC" })
-  for _ = 1, #commands + 2 do
-    self.server:reply()
-  end
+  self.server:call(words)
 end
 
 function Claims:forget_idle_consumers()

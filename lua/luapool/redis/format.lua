@@ -79,6 +79,9 @@ local task_rules = view.overlay(view.rules, {
 })
 task_rules.priority = nil
 
+-- The last good text of each field. Tasks come in runs with the same name and reply.
+local accepted = {}
+
 ---@param bytes any
 ---@return table? message whatever could be read
 ---@return string? problem
@@ -106,7 +109,12 @@ function format.unpack_task(bytes)
     return nil, problem
   end
   for name, value in next, task do
-    problem = problem or check.option_complaint(name, value, task_rules)
+    if not problem and name ~= "version" and accepted[name] ~= value then
+      problem = check.option_complaint(name, value, task_rules)
+      if not problem and type(value) == "string" then
+        accepted[name] = value
+      end
+    end
   end
   if not problem and (not task.task or (task.reply and not task.id)) then
     problem = task.task and "it has a reply but no id" or "it names no task"
@@ -119,7 +127,13 @@ end
 ---@return string? problem
 function format.unpack_result(bytes)
   local result, problem = unpack_versioned(bytes)
-  if result and not problem and type(result.error) ~= "table" and values(result.results) then
+  local has_error = result and type(result.error) == "table"
+  if
+    result
+    and not problem
+    and not has_error
+    and (result.error ~= nil or values(result.results))
+  then
     problem = "it has neither results nor an error"
   end
   return result, problem

@@ -10,6 +10,7 @@ local view = require("luapool.view")
 local redis = {}
 
 local ROOM_POLL_SECONDS = 0.05
+local INTERRUPT_PATIENCE = 0.04
 local PATIENCE_ON_ERROR = 5
 
 ---What a pool's handles and its jobs have in common. All of it can cross to other states.
@@ -34,7 +35,8 @@ local PATIENCE_ON_ERROR = 5
 ---@field package on_reject luapool.Policy|luapool.Handler
 ---@field package settings luapool.TaskOptions
 ---@field package link luapool.Job
----@field package listener luapool.Job
+---@field package last_name string? that was found to be a listed module's
+---@field package token luapool.Future
 local Pool = { __name = "luapool.redis.pool" }
 Pool.__index = Pool
 
@@ -66,7 +68,7 @@ end
 ---@return string
 local function name_of(self, call, task)
   local name = type(task) == "string" and task or check.on_behalf_of(call, core.describe_task, task)
-  if not format.split_name(name, self.shared.modules) then
+  if name ~= self.last_name and not format.split_name(name, self.shared.modules) then
     local modules = table.concat(check.sorted_keys(self.shared.modules), ", ")
     local what = name:find(".", 1, true) and name or "this " .. name
     raise(
@@ -78,6 +80,7 @@ local function name_of(self, call, task)
       )
     )
   end
+  self.last_name = name
   return name
 end
 
@@ -139,17 +142,20 @@ end
 local function send(self, settings, name, ...)
   local shared, inherited = self.shared, core.context()
   local id, expires = shared.ids:add(), settings.expires ~= math.huge and settings.expires or nil
-  local bytes, refusal = format.pack({
+  local context = inherited and view.overlay(inherited, settings.context) or settings.context
+  local message = {
     task = name,
     arguments = table.pack(...),
     id = id,
     reply = shared.client,
-    name = settings.name,
-    expires = expires,
-    time_limit = settings.time_limit,
-    context = inherited and view.overlay(inherited, settings.context) or settings.context,
-    unattended = settings.unattended and true,
-  })
+    version = format.VERSION,
+  }
+  if context or next(settings) then
+    message.name, message.expires, message.time_limit = settings.name, expires, settings.time_limit
+    message.context, message.unattended =
+      context and next(context) and context, settings.unattended and true
+  end
+  local bytes, refusal = format.pack(message)
   if not bytes then
     raise("transfer", self, refusal --[[@as string]])
   elseif not take_place(self, settings.waits or false) then
@@ -159,16 +165,17 @@ local function send(self, settings, name, ...)
     end
     take_place(self, true)
   end
-  local future = core.relay(self.canceller, id)
+  local expires_at = expires and core.now() + expires
+  local future = core.relay(
+    self.canceller,
+    shared.events,
+    id,
+    bytes,
+    settings.name or name,
+    expires_at,
+    settings.unattended
+  )
   shared.counts.submitted:add()
-  shared.events:send({
-    id = id,
-    future = future,
-    bytes = bytes,
-    task = settings.name or name,
-    expires_at = expires and core.now() + expires,
-    unattended = settings.unattended,
-  })
   return future
 end
 
@@ -268,7 +275,6 @@ function Pool:close(timeout)
     shared.closing:compare_and_set(phase - 1, phase)
     pcall(shared.events.send, shared.events, {}) -- wakes the link, unless it has ended
     if link:await_termination(phase == 1 and timeout or timeout and math.max(timeout, 1)) then
-      self.listener.pool:shutdown_now()
       return true
     end
   end
@@ -359,7 +365,7 @@ local function new_canceller(events)
     local answer = core.promise()
     local is_asked =
       pcall(events.send, events, { id = id, interrupts = interrupts, answer = answer })
-    return is_asked and select(2, answer:result()) == true
+    return is_asked and select(2, answer:result(interrupts and INTERRUPT_PATIENCE or nil)) == true
   end)
 end
 
@@ -375,6 +381,9 @@ end
 ---@param options luapool.redis.Options
 ---@return luapool.redis.Pool
 function redis.pool(options)
+  if type(options) ~= "table" then -- which may be a URL, and is not to be repeated
+    check.raise("redis.pool: the options must be a table, got a %s", type(options))
+  end
   local given = check.options("redis.pool", options, rules)
   check.value("redis.pool", "stream", given.stream, rules.stream)
   check.value("redis.pool", "modules", given.modules, rules.modules)
@@ -383,7 +392,15 @@ function redis.pool(options)
     check.raise("redis.pool: %s", problem)
   end
   local shared, connected = new_shared(given), core.promise()
-  local link = backstage.start("redis", "luapool.redis.link.run", shared, address, connected)
+  local token = core.promise() -- cancelled once the last copy of this pool is collected
+  local link = backstage.start_uninterrupted(
+    "redis",
+    "luapool.redis.link.run",
+    shared,
+    address,
+    connected,
+    core.race({ token })
+  )
   local is_connected, reason = connected:get()
   if not is_connected then
     check.raise("redis.pool: %s", reason)
@@ -394,7 +411,7 @@ function redis.pool(options)
     on_reject = given.on_reject or "abort",
     settings = {},
     link = link,
-    listener = backstage.start("replies", "luapool.redis.link.listen", shared, address),
+    token = token,
   }, Pool)
 end
 

@@ -1,12 +1,13 @@
 --- The background job of a Redis pool. It sends tasks, settles their futures, and notices when the
 --- server has lost one. Everything reaches it through one channel.
 local Server = require("luapool.redis.server")
+local backstage = require("luapool.backstage")
 local core = require("luapool.core")
 local format = require("luapool.redis.format")
 local luapool = require("luapool")
 local native = require("luapool.redis.native")
 
-local BUSY_TICK, IDLE_TICK = 0.02, 0.25
+local BUSY_TICK, IDLE_TICK = 0.02, 0.05
 local LARGEST_BATCH = 1024
 local AUDIT_SECONDS, AUDIT_SIZE = 1, 1000
 
@@ -19,10 +20,25 @@ end
 redis.call('XACK', KEYS[1], ARGV[1], ARGV[2])
 return redis.call('XDEL', KEYS[1], ARGV[2])]]
 
+-- An entry that was delivered and is not pending has lost its worker's claim, and nobody would get it.
 local FIND_MISSING = [[
+local function split(entry)
+  local time, sequence = entry:match('(%d+)-(%d+)')
+  return tonumber(time), tonumber(sequence)
+end
+local last_time, last_sequence = 0, 0
+for _, group in ipairs(redis.call('XINFO', 'GROUPS', KEYS[1])) do
+  if group[2] == ARGV[1] then last_time, last_sequence = split(group[8]) end
+end
 local missing = {}
-for i, entry in ipairs(ARGV) do
-  if #redis.call('XRANGE', KEYS[1], entry, entry) == 0 then missing[#missing + 1] = i end
+for i = 2, #ARGV do
+  local entry = ARGV[i]
+  local time, sequence = split(entry)
+  local was_delivered = time < last_time or (time == last_time and sequence <= last_sequence)
+  if was_delivered and #redis.call('XPENDING', KEYS[1], ARGV[1], entry, entry, 1) == 0 then
+    redis.call('XDEL', KEYS[1], entry)
+  end
+  if #redis.call('XRANGE', KEYS[1], entry, entry) == 0 then missing[#missing + 1] = i - 1 end
 end
 return missing]]
 
@@ -43,9 +59,10 @@ local KINDS = {
 ---@field future luapool.Future
 ---@field task string
 ---@field bytes string? until it is sent
----@field entry string? its id in the stream, once it is sent
+---@field entry string|false its id in the stream, once it is sent
 ---@field expires_at number?
 ---@field may_be_sent boolean?
+---@field may_be_twice boolean? in the stream, so that withdrawing one entry proves nothing
 ---@field unattended boolean?
 
 ---@class luapool.redis.Link
@@ -67,7 +84,10 @@ Link.__index = Link
 ---@param record luapool.redis.Outstanding
 ---@param outcome "done"|"failed"|"cancelled"
 function Link:forget(record, outcome)
-  self.outstanding[record.id], self.expiring[record] = nil, nil
+  self.outstanding[record.id] = nil
+  if record.expires_at then
+    self.expiring[record] = nil
+  end
   if record.bytes then
     record.bytes = nil
     self.shared.load:add(-1)
@@ -124,16 +144,36 @@ function Link:deliver_entries(entries)
   end
 end
 
----@param event table
-function Link:accept(event)
-  if event.future then
-    self.outstanding[event.id], self.unsent[#self.unsent + 1] = event, event
-    self.expiring[event] = event.expires_at and true
-  elseif event.answer then
+---An event is a new task with its particulars, a request to withdraw one, or a list of replies.
+---@param event luapool.Future|table|nil
+---@param id? integer
+---@param bytes? string
+---@param task? string
+---@param expires_at? number
+---@param unattended? boolean
+---@return boolean was_event
+function Link:accept(event, id, bytes, task, expires_at, unattended)
+  if bytes then
+    local record = {
+      id = id,
+      future = event,
+      bytes = bytes,
+      task = task,
+      entry = false,
+      may_be_sent = false,
+      expires_at = expires_at,
+      unattended = unattended,
+    }
+    self.outstanding[id], self.unsent[#self.unsent + 1] = record, record
+    if expires_at then
+      self.expiring[record] = true
+    end
+  elseif event and event.answer then
     self:withdraw_at_once(event)
-  else
+  elseif event then
     table.move(event, 1, #event, #self.arrived + 1, self.arrived)
   end
+  return event ~= nil
 end
 
 ---Only cancelling a task that has been sent needs the server's word.
@@ -144,7 +184,7 @@ function Link:withdraw_at_once(request)
     table.insert(self.withdrawals, request)
     return
   elseif record then
-    self.abandoned[#self.abandoned + 1] = record.entry
+    self.abandoned[#self.abandoned + 1] = record.entry or nil
     self:cancel(record, request.interrupts and "interrupted" or "cancelled")
   end
   request.answer:resolve(record ~= nil)
@@ -153,13 +193,10 @@ end
 ---@param timeout number
 function Link:take_events(timeout)
   local events = self.shared.events
-  local event = events:receive(timeout)
-  for count = 1, math.maxinteger do
-    if not event then
-      return
+  if self:accept(events:receive(timeout)) then
+    for _ = 1, math.min(#events, LARGEST_BATCH) do
+      self:accept(events:receive())
     end
-    self:accept(event)
-    event = count < LARGEST_BATCH and #events > 0 and events:receive(0)
   end
 end
 
@@ -169,7 +206,11 @@ function Link:send()
     self.server.connection, { "XADD", self.shared.stream, "*", "task", "" }, {}
   for _, record in ipairs(self.unsent) do
     if record.bytes then
-      command[5], batch[#batch + 1], record.may_be_sent = record.bytes, record, true
+      command[5], batch[#batch + 1] = record.bytes, record
+      if record.may_be_sent then
+        record.may_be_twice = true
+      end
+      record.may_be_sent = true
       connection:append(command)
     end
   end
@@ -228,7 +269,9 @@ function Link:answer_withdrawals()
   end
   while self.withdrawals[1] do
     local record = self.outstanding[self.withdrawals[1].id]
-    local is_withdrawn = record ~= nil and self:withdraw(record.entry, "untaken")
+    local is_withdrawn = record ~= nil
+      and not record.may_be_twice
+      and self:withdraw(record.entry, "untaken")
     if record and is_withdrawn then
       self:measure_backlog()
       self:cancel(record, "cancelled")
@@ -250,15 +293,15 @@ function Link:expire()
   end
 end
 
----A worker deletes a task in the transaction that stores its result. So a task that is gone from
+---A worker deletes a task in the step that stores its result. So a task that is gone from
 ---the stream, and has no result once the replies have been read, is lost.
 function Link:audit()
   if #self.unaudited == 0 then
     for _, record in pairs(self.outstanding) do
-      self.unaudited[#self.unaudited + 1] = record.entry and record
+      self.unaudited[#self.unaudited + 1] = record.entry and record or nil
     end
   end
-  local command, records = { "EVAL", FIND_MISSING, 1, self.shared.stream }, {}
+  local command, records = { "EVAL", FIND_MISSING, 1, self.shared.stream, format.GROUP }, {}
   while #records < AUDIT_SIZE and #self.unaudited > 0 do
     local record = table.remove(self.unaudited)
     if self.outstanding[record.id] then
@@ -303,16 +346,17 @@ function Link:endure_outage(reason)
     for _, record in pairs(self.outstanding) do
       self:fail(record, { message = message })
     end
-    self.unsent = {}
+    self.shared.load:add(-self.waiting)
+    self.unsent, self.waiting = {}, 0
   end
 end
 
 ---When the program ends, what it has submitted still goes to the server.
 function Link:__close()
-  repeat
-    self:take_events(0)
-  until #self.shared.events == 0
   self.shared.events:close()
+  while #self.shared.events > 0 do
+    self:take_events(0)
+  end
   local is_sent, reason = self.server:try(function()
     self:send()
     self:answer_withdrawals()
@@ -333,7 +377,10 @@ function Link:is_finished()
   local shared = self.shared
   local counts = shared.counts
   local ended = counts.done:get() + counts.failed:get() + counts.cancelled:get()
-  return shared.closing:get() > 0 and ended == counts.submitted:get()
+  return shared.closing:get() > 0
+    and ended >= counts.submitted:get()
+    and not next(self.outstanding)
+    and #shared.events == 0
 end
 
 local link = {}
@@ -341,7 +388,8 @@ local link = {}
 ---@param shared luapool.redis.Shared
 ---@param address luapool.redis.Address
 ---@param connected luapool.Future resolves to whether it did, and the reason
-function link.run(shared, address, connected)
+---@param dropped luapool.Future settles once the program has no handle to the pool
+function link.run(shared, address, connected, dropped)
   local self = setmetatable({
     shared = shared,
     server = Server.new(address, shared.stream),
@@ -361,14 +409,27 @@ function link.run(shared, address, connected)
     return
   end
   local _ <close> = self
-  while not self:is_finished() do
+  local is_listening, listener =
+    pcall(backstage.start, "replies", "luapool.redis.link.listen", shared, address)
+  if not is_listening then
+    return core.is_exiting() or error(listener, 0)
+  end
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      listener.pool:shutdown_now()
+    end,
+  })
+  while not self:is_finished() and not core.is_exiting() do
     self:take_events((next(self.outstanding) or shared.load:get() > 0) and BUSY_TICK or IDLE_TICK)
     local succeeded, reason = self.server:persist(self.step, self)
     if not succeeded then
       self:endure_outage(reason --[[@as string]])
     end
+    if dropped:wait(0) then
+      shared.closing:compare_and_set(0, 1)
+    end
     for _, record in pairs(shared.closing:get() > 1 and self.outstanding or {}) do
-      self.abandoned[#self.abandoned + 1] = record.entry
+      self.abandoned[#self.abandoned + 1] = record.entry or nil
       self:cancel(record, "interrupted as its pool closed")
     end
   end

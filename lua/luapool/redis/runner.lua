@@ -34,7 +34,9 @@ end
 function runner.run(id, module, field, ...)
   local task = rawget(require(module), field)
   if type(task) ~= "function" then
-    error(core.new_error("transfer", ("module '%s' has no function '%s'"):format(module, field)))
+    local err =
+      core.new_error("transfer", ("module '%s' has no function '%s'"):format(module, field))
+    error(rawset(err, "is_refusal", true))
   end
   local results = table.pack(task(...))
   if id == nil then

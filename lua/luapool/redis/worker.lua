@@ -8,6 +8,7 @@ local native = require("luapool.redis.native")
 local runner = require("luapool.redis.runner")
 
 local RENEW_SECONDS = 0.1
+local LONG_TASK_SECONDS = 5
 local SILENCE_SECONDS = 5 -- a read answers within a second unless the connection is dead
 
 -- Beyond one task a thread, a worker has room for what it can start within this time.
@@ -29,6 +30,8 @@ local DELIVERIES_IN_COMPANY, MOST_DELIVERIES = 2, 3
 ---@field task luapool.redis.Task
 ---@field future luapool.Future
 ---@field since number
+---@field deliveries integer before this one
+---@field fields string[]
 
 ---@class luapool.redis.Worker
 ---@field options luapool.redis.WorkerOptions
@@ -40,7 +43,10 @@ local DELIVERIES_IN_COMPANY, MOST_DELIVERIES = 2, 3
 ---@field last_ticket integer
 ---@field endings luapool.redis.Ending[] not yet stored
 ---@field lookahead integer
+---@field stuck integer threads that are still inside a task that has been stopped
+---@field may_have_missed boolean? entries, on a connection that broke
 ---@field reading_since number?
+---@field woke_at number
 ---@field renew_at number
 ---@field clock_offset number the server's clock less this process's
 ---@field is_solitary boolean? it is running a suspect task, and takes no other
@@ -130,7 +136,14 @@ function Worker:start(entry, deliveries)
     field,
     table.unpack(arguments, 1, arguments.n)
   )
-  self.held[ticket] = { entry = entry[1], task = task, future = future, since = luapool.now() }
+  self.held[ticket] = {
+    entry = entry[1],
+    task = task,
+    future = future,
+    since = self.woke_at,
+    deliveries = deliveries or 0,
+    fields = entry[2],
+  }
   self.last_ticket, self.held_count = ticket, self.held_count + 1
 end
 
@@ -139,20 +152,28 @@ function Worker:release(ticket)
   self.held[ticket], self.held_count = nil, self.held_count - 1
 end
 
+---@param held luapool.redis.Held
+---@param err luapool.Error|{ is_refusal: boolean? }
+function Worker:finish_failed(held, err)
+  if err.is_refusal then
+    return self:refuse({ held.entry, held.fields }, held.task, err.kind, err.message)
+  elseif held.task.unattended or not held.task.reply then
+    luapool.log.error("task %s failed: %s", held.task.name or held.task.task, err.message)
+  end
+  self:finish(held.entry, held.task, runner.pack_error(held.task.id, err))
+end
+
 function Worker:collect()
   local quick, now = 0, luapool.now()
   for ticket in self.mailbox.take, self.mailbox do
     local held = self.held[ticket]
     if held then
       local succeeded, result = held.future:result()
-      if not succeeded and (held.task.unattended or not held.task.reply) then
-        luapool.log.error("task %s failed: %s", held.task.name or held.task.task, result.message)
+      if succeeded then
+        self:finish(held.entry, held.task, result)
+      else
+        self:finish_failed(held, result)
       end
-      self:finish(
-        held.entry,
-        held.task,
-        succeeded and result or not succeeded and runner.pack_error(held.task.id, result) or nil
-      )
       self:release(ticket)
       quick = quick + (now - held.since < 4 * LOOKAHEAD_SECONDS and 1 or -2)
     end
@@ -161,22 +182,23 @@ function Worker:collect()
 end
 
 ---Tasks that have waited here for long are better off with another worker.
-function Worker:renew()
-  local entries, idle, now = {}, {}, luapool.now()
+function Worker:give_back_unstarted()
+  local now = luapool.now()
   for ticket, held in pairs(self.held) do
-    if
-      self.held_count > self.options.threads
-      and now - held.since > RENEW_SECONDS
-      and held.future:cancel()
-    then
-      idle[#idle + 1], self.lookahead = held.entry, 0
+    if now - held.since > RENEW_SECONDS and held.future:cancel() then
+      self.lookahead = 0
       self:release(ticket)
-    else
-      entries[#entries + 1] = held.entry
+      self.claims:give_back(held.entry, held.deliveries)
     end
   end
-  if #idle > 0 then
-    self.claims:give_back(idle)
+end
+
+function Worker:renew()
+  local entries = {}
+  for _, list in ipairs({ self.held, self.endings }) do
+    for _, item in pairs(list) do
+      entries[#entries + 1] = item.entry
+    end
   end
   local kept = #entries > 0 and self.claims:renew(entries) or {}
   for ticket, held in pairs(self.held) do
@@ -185,11 +207,26 @@ function Worker:renew()
       self:release(ticket)
     end
   end
+  if self.may_have_missed then
+    self.claims:give_back_all_but(kept)
+    self.may_have_missed = false
+  end
 end
 
 ---@return integer
 function Worker:room()
-  return self.options.threads + self.lookahead - self.held_count
+  return self.options.threads - self.stuck + self.lookahead - self.held_count
+end
+
+---Emptying itself for a suspect task is only worth it if that will not take long.
+---@return boolean
+function Worker:has_long_task()
+  for _, held in pairs(self.held) do
+    if luapool.now() - held.since > LONG_TASK_SECONDS then
+      return true
+    end
+  end
+  return false
 end
 
 ---@return boolean has_left_some
@@ -198,10 +235,11 @@ function Worker:take_over()
   local rows = self.claims:find_abandoned(idle, math.max(1, self:room()))
   for _, row in ipairs(rows) do
     local is_suspect = row[4] >= DELIVERIES_IN_COMPANY and row[4] < MOST_DELIVERIES
-    if self:room() <= 0 or self.is_solitary or (is_suspect and self.held_count > 0) then
+    local must_wait = is_suspect and self.held_count > 0
+    if self:room() <= 0 or self.is_solitary or (must_wait and not self:has_long_task()) then
       return true
     end
-    local entry = self.claims:take_over(row[1], idle)
+    local entry = not must_wait and self.claims:take_over(row[1], idle)
     if entry then
       self:start(entry, row[4])
       self.is_solitary = is_suspect
@@ -211,6 +249,8 @@ function Worker:take_over()
 end
 
 function Worker:tend()
+  self:give_back_unstarted()
+  self.stuck = math.max(0, self.pool:stats().active - self.held_count)
   self:renew()
   self.clock_offset = self.claims:server_time() - luapool.now()
   self.renew_at = luapool.now() + math.min(RENEW_SECONDS, self.options.reclaim_after / 4)
@@ -235,8 +275,13 @@ end
 
 function Worker:wait()
   local reader = self.reading_since and self.claims.reader.connection:descriptor() or -1
-  local is_readable =
-    native.await_readable(self.renew_at - luapool.now(), reader, self.mailbox:descriptor())
+  local is_done = self.is_draining and self.held_count == 0 and not self.reading_since
+  local is_readable = native.await_readable(
+    is_done and 0 or self.renew_at - luapool.now(),
+    reader,
+    self.mailbox:descriptor()
+  )
+  self.woke_at = luapool.now()
   if is_readable then
     self.reading_since = nil
     for _, entry in ipairs(self.claims:end_read()) do
@@ -248,16 +293,17 @@ function Worker:wait()
 end
 
 function Worker:step()
+  self.woke_at = luapool.now()
   if luapool.now() >= self.renew_at then
     self:tend()
   end
-  self:ask_for_tasks()
-  self:wait()
-  self:collect()
   if #self.endings > 0 then
     self.claims:store(self.endings)
     self.endings = {}
   end
+  self:ask_for_tasks()
+  self:wait()
+  self:collect()
 end
 
 ---@param options luapool.redis.WorkerOptions
@@ -280,7 +326,9 @@ local function new_worker(options, pool)
     last_ticket = 0,
     endings = {},
     lookahead = 0,
+    stuck = 0,
     renew_at = 0,
+    woke_at = luapool.now(),
     clock_offset = 0,
   }, Worker)
 end
@@ -314,7 +362,7 @@ function worker.serve(options, pool, stop)
   do
     if not claims.server:persist(self.step, self) then
       claims.reader:close()
-      self.reading_since = nil
+      self.reading_since, self.may_have_missed = nil, true
     end
     self.is_draining = stop:wait(0)
   end

@@ -1,0 +1,21 @@
+/* A big string that a message borrows from the state that sent it, which spares one copy of it. The
+ * state keeps the string for as long as any message holds the loan, or else copies it out. */
+#pragma once
+
+#include "transfer/codec.h"
+
+#define SMALLEST_LOAN ((size_t)32 << 10)
+
+struct loan;
+
+bool is_loan(const struct object *object);
+
+/* Lends the string on top. The caller gets a hold. */
+struct loan *loan_make(lua_State *L, struct codec *codec);
+
+void loan_push(lua_State *L, struct loan *loan);
+void loan_add_text(struct loan *loan, struct buffer *text);
+
+/* Lets go of the strings that nobody borrows any more. With `recalls`, of all the others too, whose
+ * loans get a copy. Never raises. */
+void loans_settle(lua_State *L, struct codec *codec, bool recalls);
