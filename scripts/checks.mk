@@ -16,6 +16,7 @@ STRESS_OPERATIONS ?= 300000
 FAULT_TRIALS ?= 300
 FUZZ_SECONDS ?= 10
 
+.PHONY: sanitize-address sanitize-thread
 .PHONY: test test-5.4.8 test-faults test-install sanitize fuzz stress lint format bench
 
 define program
@@ -62,9 +63,11 @@ $(BUILD)/lua-%san: spec/core/longjmp.c | $(AFTER_SETUP)
 
 # ThreadSanitizer holds most signals back until the thread calls into libc, which a busy Lua loop
 # never does. It delivers SIGSYS at once.
-sanitize: $(BUILD)/lua-asan $(BUILD)/lua-tsan
+sanitize: sanitize-address sanitize-thread
+sanitize-address: $(BUILD)/lua-asan
 	$(call sanitized,address,$(ADDRESS)) test LUA=$(abspath $<) LUAPOOL_TEST_SANITIZER=address \
 	  ASAN_OPTIONS=detect_leaks=1:allocator_may_return_null=1 RUNNER='setarch -R'
+sanitize-thread: $(BUILD)/lua-tsan
 	$(call sanitized,thread,-fsanitize=thread -DLUAPOOL_SIGNAL=SIGSYS) test \
 	  LUA=$(abspath $(BUILD))/lua-tsan LUAPOOL_TEST_SANITIZER=thread \
 	  TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1:atexit_sleep_ms=0 RUNNER='setarch -R'
