@@ -113,7 +113,7 @@ function Batch:launch(items)
     table.unpack(arguments)
   )
   if not launched then
-    return core.is_error(future) and future.kind == "transfer" and future or error(future, 0)
+    return chunk.only_transfer(future)
   end
   self.flying[items.first] = { items = items, future = future }
   self.held, self.outstanding = self.held + 1, self.outstanding + items.count
@@ -233,7 +233,7 @@ function Batch:take(timeout)
     local first = self.mailbox:take()
     local flying = self.flying[first]
     if flying then
-      self.flying[first] = nil
+      self.flying[flying.items.first] = nil
       landed = self:open(flying.items, flying.future) or table.remove(self.landed, 1)
     elseif not timeout then
       self:wait()

@@ -23,8 +23,9 @@ end
 
 ---@param format string
 ---@param ... any
+---@return any never
 function check.raise(format, ...)
-  core.raise(format:format(...))
+  return core.raise(format:format(...))
 end
 
 ---@param what string

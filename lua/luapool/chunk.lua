@@ -15,6 +15,16 @@ local chunk = {}
 ---@field errors table<integer, luapool.Error>
 ---@field packs table<integer, table> all results of the items that did not return exactly one
 
+---Returns a `transfer` error, which is one item's, and raises anything else again.
+---@param err any
+---@return luapool.Error
+function chunk.only_transfer(err)
+  if not core.is_error(err) or err.kind ~= "transfer" then
+    error(err, 0)
+  end
+  return err
+end
+
 ---Each item gets an error object of its own, to carry its index.
 ---@param err luapool.Error
 ---@return luapool.Error

@@ -14,6 +14,8 @@ local configuration = {}
 local LARGEST_FILE = 1 << 20
 local POLL_SECONDS = 0.2
 
+---@alias luapool.PoolsByName table<string, luapool.Pool>
+
 local DEFAULTS = {
   keep_alive = 60,
   core_timeout = false,
@@ -117,7 +119,7 @@ function configuration.watch(path, applied)
   while true do
     core.sleep(POLL_SECONDS)
     local source, complaint = text.read_file(path, LARGEST_FILE)
-    local current = source or "\0" .. complaint
+    local current = source or ("\0" .. complaint)
     if current == previous and current ~= applied then
       applied = current
       if source then

@@ -133,7 +133,7 @@ function datafile.parse(path, source)
   local succeeded, result = evaluate(source)
   if not succeeded then
     return nil,
-      path .. (tostring(result):match("^" .. CHUNK_NAME .. "(:.*)") or ": " .. tostring(result))
+      path .. (tostring(result):match("^" .. CHUNK_NAME .. "(:.*)") or (": " .. tostring(result)))
   elseif type(result) ~= "table" then
     local format =
       "%s: it must return a table of pools, as in return { reads = { core = 4 } }; got %s"

@@ -39,7 +39,7 @@ local luapool = {
   pool = pools.find,
   reject = require("luapool.reject"),
 
-  ---@type fun(path: string, options?: { watch: boolean? }): table<string, luapool.Pool>, luapool.Job?
+  ---@type fun(path: string, options?: { watch: boolean? }): luapool.PoolsByName, luapool.Job?
   load = on_demand("luapool.configuration", "load"),
   ---@type fun(): string
   metrics = on_demand("luapool.metrics", "text"),
@@ -47,7 +47,7 @@ local luapool = {
   monitor = on_demand("luapool.monitor", "start"),
   ---@type fun(path: string): luapool.Job
   trace = on_demand("luapool.trace", "start"),
-  ---@type fun(load: { wait: number, compute: number, cpus: number?, utilization: number? }): integer
+  ---@type fun(load: luapool.Workload): integer
   size_for = on_demand("luapool.sizing", "size_for"),
 
   promise = core.promise,

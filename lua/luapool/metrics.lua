@@ -20,7 +20,7 @@ end
 ---@return fun(stats: luapool.Stats, emit: luapool.Emit)
 local function field(key)
   return function(stats, emit)
-    emit(stats[key])
+    emit(stats[key] --[[@as number]])
   end
 end
 
@@ -28,9 +28,9 @@ end
 ---@return fun(stats: luapool.Stats, emit: luapool.Emit)
 local function summary(key)
   return function(stats, emit)
-    local times = stats[key]
+    local times = stats[key] --[[@as luapool.Times]]
     for _, quantile in ipairs(QUANTILES) do
-      emit(times[quantile[2]], label("quantile", quantile[1]))
+      emit(times[quantile[2]] --[[@as number]], label("quantile", quantile[1]))
     end
     emit(times.mean * times.count, "", "_sum")
     emit(times.count, "", "_count")
@@ -64,6 +64,7 @@ local function outcomes(stats, emit)
   end
 end
 
+---@type any[][] a name, a type, a description, and what emits the samples
 local FAMILIES = {
   { "state", "gauge", "1 for the state that the pool is in.", state },
   { "threads", "gauge", "Workers.", field("threads") },

@@ -9,7 +9,9 @@ local LONGEST_NAME_FORMAT = 100
 local SMALLEST_MEMORY_LIMIT = 64 * 1024
 
 ---@alias luapool.Policy "abort"|"block"|"caller_runs"|"discard"|"discard_oldest"
----@alias luapool.Handler fun(task: luapool.RejectedTask, pool: luapool.Pool, reason: "full"|"shutdown")
+---@alias luapool.Refusal "full"|"shutdown"
+---@alias luapool.Handler fun(task: luapool.RejectedTask, pool: luapool.Pool, why: luapool.Refusal)
+---@alias luapool.ThreadInfo { pool: string, index: integer, id: integer }
 
 ---@class luapool.ThreadPlan
 ---@field name? string
@@ -32,7 +34,7 @@ local SMALLEST_MEMORY_LIMIT = 64 * 1024
 
 ---@class luapool.Options: luapool.Configuration
 ---@field name? string
----@field thread_factory? string|fun(info: { pool: string, index: integer, id: integer }): string|luapool.ThreadPlan
+---@field thread_factory? string|fun(info: luapool.ThreadInfo): string|luapool.ThreadPlan
 ---@field daemon? boolean at exit, stop its tasks instead of finishing them
 ---@field init? fun(worker: luapool.Worker)
 ---@field on_exit? fun(worker: luapool.Worker)

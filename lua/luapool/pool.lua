@@ -91,7 +91,7 @@ local function read_preset(call, size, given, sized_option)
   return checked
 end
 
----@alias luapool.Preset fun(workers?: integer|luapool.Options, options?: luapool.Options): luapool.Pool
+---@alias luapool.Preset fun(n?: integer|luapool.Options, options?: luapool.Options): luapool.Pool
 
 ---@param call string
 ---@param name? string

@@ -10,7 +10,7 @@ local takes_tasks = check.rule("a pool", function(value)
 end)
 
 ---Passes each refused task to another pool, whose own policy then applies.
----@param target luapool.Pool
+---@param target luapool.Pool|luapool.redis.Pool
 ---@return luapool.Handler
 function reject.forward(target)
   check.value("reject.forward", "the target", target, takes_tasks)

@@ -16,8 +16,10 @@ local rules = {
   compute = check.positive,
 }
 
+---@alias luapool.Workload { wait: number, compute: number, cpus: number?, utilization: number? }
+
 ---cpus × utilization × (1 + wait / compute), rounded up.
----@param load { wait: number, compute: number, cpus: number?, utilization: number? }
+---@param load luapool.Workload
 ---@return integer
 function sizing.size_for(load)
   local given = check.options("size_for", load, rules)

@@ -32,11 +32,11 @@ local IDLE_SECONDS_BEFORE_SHRINKING = 10
 ---@field sized_at luapool.Observation?
 ---@field busy_at number
 
----Each returns the measured value, the message and any further fields, if there is cause for alarm.
----@type table<string, fun(self: luapool.Supervision, now: luapool.Observation, threshold: number): number?, string?, table?>
-local alarms = {}
+---Returns the measured value, the message and any further fields, if there is cause for alarm.
+---@alias luapool.Alarm fun(self: table, now: table, threshold: number): number?, string?, table?
 
-function alarms.queue(_, now, threshold)
+---@type luapool.Alarm
+local function queue_alarm(_, now, threshold)
   local queued = math.max(now.queued, now.longest_queue)
   local value = threshold <= 1 and queued / math.max(1, now.capacity) or queued
   if value >= threshold then
@@ -44,7 +44,8 @@ function alarms.queue(_, now, threshold)
   end
 end
 
-function alarms.rejected(self, now, threshold)
+---@type luapool.Alarm
+local function rejected_alarm(self, now, threshold)
   local count = now.rejected - self.rejected
   if count >= threshold then
     self.rejected = now.rejected
@@ -52,7 +53,8 @@ function alarms.rejected(self, now, threshold)
   end
 end
 
-function alarms.wait(self, now, threshold)
+---@type luapool.Alarm
+local function wait_alarm(self, now, threshold)
   local count = now.long_waits - self.long_waits
   self.long_waits = now.long_waits
   if now.longest_wait >= threshold then
@@ -62,7 +64,8 @@ function alarms.wait(self, now, threshold)
   end
 end
 
-function alarms.stuck(self, now, threshold)
+---@type luapool.Alarm
+local function stuck_alarm(self, now, threshold)
   for _, worker in ipairs(now.workers) do
     local started = now.time - (worker.elapsed or 0)
     local is_new = started - (self.stuck[worker.index] or -math.huge) > threshold / 2 + 0.01
@@ -77,6 +80,9 @@ function alarms.stuck(self, now, threshold)
     end
   end
 end
+
+local alarms =
+  { queue = queue_alarm, rejected = rejected_alarm, wait = wait_alarm, stuck = stuck_alarm }
 
 ---@param self luapool.Supervision
 ---@param now luapool.Observation

@@ -35,8 +35,8 @@ measure.ratio(
   "<= 1.5"
 )
 
-local slow =
-  "return function(line) local sum = 0 for i = 1, %d do sum = sum + i %% 7 end return line .. sum end"
+local slow = "return function(line) local sum = 0 for i = 1, %d do sum = sum + i %% 7 end "
+  .. "return line .. sum end"
 local parallel, plain = contenders(slow:format(measure.steps_for(0.001)), 1500)
 measure.ratio("serial over map, 1 ms items", { plain, parallel }, ">= 1.8")
 

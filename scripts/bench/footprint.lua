@@ -10,7 +10,7 @@ end
 local function start_up()
   local ours, bare = {}, {}
   for i = 1, 300 do
-    local pool, close = luapool.single(), nil
+    local pool, close = luapool.single(), error
     ours[i] = measure.once(pool.invoke, pool, increment, 1)
     pool:close()
     luapool.sleep(0.0005)

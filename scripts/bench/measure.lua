@@ -101,7 +101,7 @@ function measure.ratio(title, actions, goal, per)
 end
 
 ---Submits `count` tasks before it collects any.
----@param target luapool.Submitter
+---@param target luapool.Submitter|luapool.redis.Pool
 ---@param count integer
 ---@param task luapool.Task
 ---@param argument? any

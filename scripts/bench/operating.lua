@@ -47,7 +47,7 @@ local function autosized(title, ...)
   end
   measure.report(
     title,
-    ("%.0f/s on %d threads; the best fixed size %.0f/s"):format(rate, pool:stats().core, best[last]),
+    ("%.0f/s on %d threads; best fixed size %.0f/s"):format(rate, pool:stats().core, best[last]),
     rate / best[last],
     ">= 0.8"
   )

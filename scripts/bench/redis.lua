@@ -8,7 +8,8 @@ local site <close> = new_site()
 site:start_server()
 site.scratch.file(
   "work.lua",
-  'return { increment = function(x) return x + 1 end, nap = function(s) require("luapool").sleep(s) return true end }'
+  "return { increment = function(x) return x + 1 end, nap = function(s) "
+    .. 'require("luapool").sleep(s) return true end }'
 )
 
 local function open(stream)

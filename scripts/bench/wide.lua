@@ -14,7 +14,7 @@ local function echo(value)
   return value
 end
 
-local function nothing() end
+local function nothing(_) end
 
 local function copy(value)
   if type(value) ~= "table" then

@@ -14,7 +14,8 @@ end
 local paths = {}
 local find <close> = assert(
   io.popen(
-    "find /usr/share /usr/include -type f -readable \\( -name '*.lua' -o -name '*.h' \\) 2>/dev/null | head -n 2000"
+    "find /usr/share /usr/include -type f -readable \\( -name '*.lua' -o -name '*.h' "
+      .. "\\) 2>/dev/null | head -n 2000"
   )
 )
 for path in find:lines() do

@@ -20,7 +20,7 @@ local function start(command, ready)
   return setmetatable({}, {
     __close = function()
       os.execute("kill " .. id)
-      output:read("a")
+      assert(output:read("a"))
       output:close()
     end,
   })

@@ -17,6 +17,7 @@ end
 ---Ends the command with one line and no traceback.
 ---@param message string
 ---@param status? integer
+---@return any never
 function common.complain(message, status)
   error(setmetatable({ message = message, status = status or common.FAILED }, Complaint), 0)
 end
@@ -55,7 +56,7 @@ end
 ---@return string source
 function common.read_script(path)
   local source, reason = text.read_file(path, LARGEST_SCRIPT)
-  return source and (source:gsub("^#[^\n]*", "")) or common.complain("cannot open " .. reason) --[[@as string]]
+  return source and (source:gsub("^#[^\n]*", "")) or common.complain("cannot open " .. reason)
 end
 
 ---Complains with the reason why a pool's `init`, or the like, has failed.

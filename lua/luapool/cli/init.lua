@@ -32,7 +32,7 @@ local function make_parser()
 end
 
 ---@param words string[]
----@return integer
+---@return any status
 local function perform(words)
   local arguments = make_parser():parse(require("luapool.cli.run").shield_script_arguments(words))
   return require("luapool.cli." .. arguments.command).main(arguments, words)

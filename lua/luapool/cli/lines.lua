@@ -22,10 +22,11 @@ Lines.__index = Lines
 ---@param count integer
 ---@return luapool.Lines
 function Lines.over(block, count)
-  local lines =
-    { at = 1, available = count, unfinished = {}, unfinished_size = 0, has_ended = true }
-  lines[type(block) == "table" and "arguments" or "text"] = block
-  return setmetatable(lines, Lines)
+  return setmetatable({
+    arguments = type(block) == "table" and block or nil,
+    text = type(block) == "string" and block or "",
+    at = 1, available = count, unfinished = {}, unfinished_size = 0, has_ended = true,
+  }, Lines)
 end
 
 ---@return luapool.Lines

@@ -1,6 +1,7 @@
 --- luapool map: a function over lines or arguments, in parallel.
 ---
---- pool:imap would block in its source while results are ready. This waits for input and for results
+--- pool:imap would block in its source while results are ready. This waits for input and for
+--- results
 --- at once, and hands lines over as one string, which is far cheaper than a list of them.
 local Lines = require("luapool.cli.lines")
 local common = require("luapool.cli.common")
@@ -21,7 +22,8 @@ local LONGEST_SHOWN_ITEM = 100
 function map.describe(command)
   command:summary("Call a function on each item or line of input, in parallel.")
   command:description(
-    "Calls the function that the task file returns on each item, or on each line of stdin, and prints what it returns."
+    "Calls the function that the task file returns on each item, or on each line of "
+      .. "stdin, and prints what it returns."
   )
   command:argument("task", "A Lua file that returns a function.")
   command:argument("items", "Taken instead of the lines of stdin."):args("*")
@@ -112,7 +114,7 @@ function Flow:open(block)
   local succeeded, failures, ran, seconds = block.future:result()
   if not succeeded then
     local first = Lines.over(block.items, block.count):take(1)
-    local only = type(first) == "table" and first[1] or first:sub(1, -2)
+    local only = type(first) == "string" and first:sub(1, -2) or first[1]
     block.failures = { { position = 1, item = only, message = failures.message } }
     return
   end
@@ -163,9 +165,9 @@ end
 
 function Flow:print_finished()
   for first in self.mailbox.take, self.mailbox do
-    local block = self.blocks[first]
-    self:open(block)
-    block = self.arguments.unordered and block or self.blocks[self.next_printed]
+    self:open(self.blocks[first])
+    ---@type luapool.Block?
+    local block = self.arguments.unordered and self.blocks[first] or self.blocks[self.next_printed]
     while block and block.failures and not self:is_stopped() do
       self:print(block)
       block = not self.arguments.unordered and self.blocks[self.next_printed] or nil

@@ -7,6 +7,8 @@ local repl = {}
 
 local WIDTH, MOST_FIELDS = 78, 100
 
+local START = "package.path, package.cpath = %q, %q; require('luapool.cli.repl').prepare()"
+
 local HELP = [[
 `luapool` is loaded, and `pool` has one worker per CPU. Try:
 
@@ -70,10 +72,7 @@ end
 ---@param words string[] the command's `arg`
 ---@return integer
 function repl.main(_, words)
-  local start = ("package.path, package.cpath = %q, %q; require('luapool.cli.repl').prepare()"):format(
-    package.path,
-    package.cpath
-  )
+  local start = START:format(package.path, package.cpath)
   local _, how, code =
     os.execute(("exec %s -i -e %s"):format(quote(common.interpreter(words)), quote(start)))
   return how == "signal" and 128 + code or code or 1

@@ -11,7 +11,8 @@ local TAKES_VALUE = { ["--pools"] = true, ["--trace"] = true, ["--monitor"] = tr
 function run.describe(command)
   command:summary("Run a script; exit 1 if a failure went unobserved.")
   command:description(
-    "Runs a script. The exit status is 1 if it raises, or if a task failed and nobody looked. Options go before the script; what follows it is the script's."
+    "Runs a script. The exit status is 1 if it raises, or if a task failed and nobody "
+      .. "looked. Options go before the script; what follows it is the script's."
   )
   command:argument("script", "The Lua file to run.")
   command:argument("arguments", "Passed to the script."):args("*")
@@ -130,8 +131,8 @@ end
 ---@param words string[] the command's `arg`
 ---@return integer
 function run.main(arguments, words)
-  local script, reason = load(common.read_script(arguments.script), "@" .. arguments.script)
-  script = script or common.complain(reason --[[@as string]])
+  local loaded, reason = load(common.read_script(arguments.script), "@" .. arguments.script)
+  local script = loaded or common.complain(reason --[[@as string]])
   common.search_beside(arguments.script)
   local jobs, exit = start_jobs(arguments), os.exit
   rawset(os, "exit", function(code, closes)

@@ -17,7 +17,8 @@ local BARS = { "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" }
 function top.describe(command)
   command:summary("Watch a monitor file.")
   command:description(
-    "Shows the pools in a file that luapool.monitor or `luapool run --monitor` keeps. Without a terminal it prints them once."
+    "Shows the pools in a file that luapool.monitor or `luapool run --monitor` keeps. "
+      .. "Without a terminal it prints them once."
   )
   command:argument("file", "The monitor file.")
 end
@@ -50,7 +51,8 @@ local function sparkline(values, width)
   return table.concat(bars)
 end
 
----@alias luapool.History table<string, { rates: number[], queues: number[], ended: number, clock: number }>
+---@alias luapool.Past { rates: number[], queues: number[], ended: number, clock: number }
+---@alias luapool.History table<string, luapool.Past>
 
 ---@param history luapool.History
 ---@param taken luapool.Snapshot
@@ -186,7 +188,7 @@ local function follow(path, taken)
     history = remember(history, taken)
     local age = core.now() - changed_at
     local note = age > STALE_SECONDS and ("not updated for %.0f s"):format(age) or "Ctrl-C to leave"
-    local heading = newer and ("luapool top: %s (%s)"):format(path, note) or problem --[[@as string]]
+    local heading = newer and ("luapool top: %s (%s)"):format(path, note) or tostring(problem)
     local columns, rows = core.terminal_size(STDOUT)
     local lines = draw(heading, taken, history, (columns or 80) - 1, (rows or 24) - 1)
     -- Wrapping is off meanwhile, since a character may be two columns wide.

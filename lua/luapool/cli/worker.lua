@@ -10,7 +10,8 @@ local SIGNAL_POLL_SECONDS = 0.1
 function worker.describe(command)
   command:summary("Run tasks from a Redis Stream.")
   command:description(
-    "Runs the tasks that Redis pools add to a stream. SIGTERM or Ctrl-C lets its tasks finish; a second one ends it at once."
+    "Runs the tasks that Redis pools add to a stream. SIGTERM or Ctrl-C lets its tasks "
+      .. "finish; a second one ends it at once."
   )
   command
     :option(

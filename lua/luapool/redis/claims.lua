@@ -18,7 +18,8 @@ for _, consumer in ipairs(redis.call('XINFO', 'CONSUMERS', KEYS[1], ARGV[1])) do
   end
 end]]
 
--- Runs commands, each after its number of words, as one step. It is let past `maxmemory`, since it is
+-- Runs commands, each after its number of words, as one step. It is let past `maxmemory`, since
+-- it is
 -- what frees the backlog. A reply that its key refuses goes to the dead letters, KEYS[2].
 local STORE = [[#!lua flags=allow-oom
 local at = 1
@@ -103,7 +104,8 @@ function Claims:give_back(entry, deliveries)
   self:renew({ entry }, "IDLE", LONG_AGO, "RETRYCOUNT", deliveries)
 end
 
----Gives back what the server has delivered here and the worker does not have: it was lost on the way.
+---Gives back what the server has delivered here and the worker does not have: it was lost on the
+---way.
 ---@param known table<string, true>
 function Claims:give_back_all_but(known)
   for _, row in

@@ -1,4 +1,5 @@
---- The keys and messages that docs/redis-format.md describes. They are stored data: a change to them
+--- The keys and messages that docs/redis-format.md describes. They are stored data: a change to
+--- them
 --- needs a new version, and the old one must stay readable.
 local check = require("luapool.check")
 local native = require("luapool.redis.native")

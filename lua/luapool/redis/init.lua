@@ -56,6 +56,7 @@ end
 ---@param kind luapool.ErrorKind
 ---@param self luapool.redis.Pool
 ---@param message string
+---@return any never
 local function raise(kind, self, message)
   local err = core.new_error(kind, message)
   err.pool = self.shared.name
@@ -115,8 +116,8 @@ end
 local function reject(self, settings, name, ...)
   local shared, policy = self.shared, self.on_reject
   if policy == "abort" then
-    local message =
-      'pool %s is full: %d tasks are queued; raise queue, start more workers, or set on_reject to "block"'
+    local message = "pool %s is full: %d tasks are queued; raise queue, start more workers, or set "
+      .. 'on_reject to "block"'
     raise("rejected", self, message:format(shared.name, shared.load:get()))
   end
   local carrier = self.link.pool:with({

@@ -20,7 +20,8 @@ end
 redis.call('XACK', KEYS[1], ARGV[1], ARGV[2])
 return redis.call('XDEL', KEYS[1], ARGV[2])]]
 
--- An entry that was delivered and is not pending has lost its worker's claim, and nobody would get it.
+-- An entry that was delivered and is not pending has lost its worker's claim, and nobody would
+-- get it.
 local FIND_MISSING = [[
 local function split(entry)
   local time, sequence = entry:match('(%d+)-(%d+)')
@@ -153,7 +154,7 @@ end
 ---@param unattended? boolean
 ---@return boolean was_event
 function Link:accept(event, id, bytes, task, expires_at, unattended)
-  if bytes then
+  if id and bytes then
     local record = {
       id = id,
       future = event,

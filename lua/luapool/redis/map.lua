@@ -62,11 +62,7 @@ return function(submit, list, given)
         flying[sent] = future
         mailbox:watch(future, sent)
       else
-        finish(
-          sent,
-          nil,
-          core.is_error(future) and future.kind == "transfer" and future or error(future, 0)
-        )
+        finish(sent, nil, chunk.only_transfer(future))
       end
     else
       mailbox:wait()

@@ -1,0 +1,122 @@
+---@meta luapool.core
+--- The C module. Programs use "luapool", which passes on the functions up to `cpus`.
+
+---@class luapool.Settings
+---@field core integer
+---@field max integer
+---@field alerts number[] in the order of `options.ALERT_KINDS`; 0 for off
+---@field autosize integer[] least and most; 0 for off
+---@field memory_limit integer
+---@field max_tasks integer
+---@field daemon boolean
+---@field is_kept boolean
+---@field has_handler boolean
+---@field has_init boolean
+---@field has_on_alert boolean
+
+---@class luapool.Observation: luapool.Load
+---@field runs integer
+---@field long_waits integer
+---@field longest_wait number
+---@field busy number
+---@field computing number
+---@field starved number
+---@field time number added by the supervisor, like the next
+---@field longest_queue integer
+
+---@class luapool.Mailbox
+---@field watch fun(self, future: luapool.Future, ticket: integer)
+---@field take fun(self): integer?
+---@field wait fun(self, timeout?: number): integer how many are due
+---@field descriptor fun(self): integer
+---@field close fun(self)
+
+---@class luapool.core
+---@field common fun(): luapool.Pool the pool for forks and stages that have none
+---@field fork fun(task: luapool.Task, ...: any): luapool.Future
+---@field pools fun(with_remembered?: boolean): luapool.Pool[]
+---@field promise fun(): luapool.Future a future that is settled by hand
+---@field is_error fun(value: any): boolean
+---@field all fun(futures: luapool.Future[]): luapool.Future of the list of first results
+---@field any fun(futures: luapool.Future[]): luapool.Future of the first success
+---@field race fun(futures: luapool.Future[]): luapool.Future of the first to settle
+---@field channel fun(capacity?: number): luapool.Channel
+---@field select fun(channels: luapool.Channel[], timeout?: number): luapool.Channel?, any
+---@field counter fun(value?: integer): luapool.Counter
+---@field store fun(): luapool.Store
+---@field array fun(type: "f64"|"i64"|"u8", size_or_list: integer|number[]): luapool.Array
+---@field share fun(value: any): luapool.Share
+---@field worker fun(): luapool.Worker nil outside workers
+---@field context fun(): table?
+---@field thread_name fun(): string
+---@field sleep fun(seconds: number)
+---@field now fun(): number seconds on the monotonic clock
+---@field cpus fun(): integer
+---
+---@field allocator string
+---@field max_threads integer
+---@field per_state table outlasts a roll-back of package.loaded
+---@field methods table<string, table> by kind of handle
+---@field scope fun(): table that lasts as long as the running task
+---@field generation fun(): integer of fork()
+---@field type fun(value: any): string? the kind of a handle
+---@field locate_library fun(source: string)
+---@field new_list fun(size: integer): table
+---@field printable fun(text: string): string
+---@field terminal_size fun(descriptor: integer): integer?, integer?
+---@field write_log fun(level: luapool.LogLevel, text: string)
+---@field is_logged fun(level: luapool.LogLevel): boolean
+---@field set_log_level fun(level: luapool.LogLevel)
+---@field set_log_file fun(path: string?): boolean?, string?
+---
+---@field raise fun(message: string): any at the line of the library's caller
+---@field check_dot fun(value: any, call: string)
+---@field new_error fun(kind: luapool.ErrorKind, message: string): luapool.Error
+---@field capture_error fun(value: any): luapool.Error
+---@field unobserved_count fun(): integer
+---@field guard fun(module: table, objection: fun(): string?)
+---
+---@field new_pool fun(options: table): luapool.Pool
+---@field configure fun(pool: luapool.Pool, options: table)
+---@field pool_name fun(pool: luapool.Pool): string
+---@field remember_pools fun()
+---@field view fun(pool: luapool.Pool, settings: table, context: string?): luapool.View
+---@field view_parts fun(target: luapool.Submitter): luapool.Pool, luapool.TaskOptions?
+---@field apply_policy fun(task: luapool.RejectedTask, policy: string)
+---@field log_rejection fun(task: luapool.RejectedTask)
+---
+---@field describe_task fun(task: luapool.Task): string
+---@field resolve_task fun(task: any): function
+---@field seal fun(value: any, noun: string, pool?: luapool.Pool): luapool.Share, string?
+---@field unseal fun(share: any): any
+---@field check_futures fun(futures: luapool.Future[]): integer
+---@field help fun(future: luapool.Future)
+---@field mailbox fun(owns_futures?: boolean): luapool.Mailbox
+---@field submit_watched fun(target: luapool.Submitter, mailbox: luapool.Mailbox, ticket: integer, task: luapool.Task, ...: any): luapool.Future
+---
+---@field settings fun(pool: luapool.Pool): luapool.Settings
+---@field observe fun(pool: luapool.Pool, long_wait: number, asks_system?: boolean): luapool.Observation
+---@field longest_queue fun(pool: luapool.Pool): integer
+---@field claim_supervision fun(pool: luapool.Pool): boolean
+---@field loosen fun(pool: luapool.Pool)
+---@field post_alert fun(pool: luapool.Pool, alert: table)
+---@field resolve_file fun(path: string): string?, string?
+---@field is_exiting fun(): boolean
+---@field start_tracing fun(records: luapool.Channel): boolean
+---@field stop_tracing fun(records: luapool.Channel): integer
+---
+---@field claim_input fun(): integer?, string
+---@field read_input fun(input: integer, other: integer): string?, string?
+---@field span_lines fun(text: string, from: integer, most: integer): integer, integer
+---@field take_lines fun(channel: luapool.Channel): string
+---@field note_ctrl_c fun(err: any): boolean
+---@field finish_pools fun(waits: boolean)
+---@field die_of_ctrl_c fun()
+---
+---@field relay fun(canceller: luapool.Share, channel: luapool.Channel, ticket: integer, ...: any): luapool.Future
+---@field cancel_relay fun(future: luapool.Future, kind: luapool.ErrorKind, message: string): boolean
+---@field report fun(future: luapool.Future)
+---@field hand_over fun(target: luapool.Submitter, handler: fun(task: luapool.RejectedTask), task: luapool.Task, ...: any): luapool.Future
+local core = {}
+
+return core
