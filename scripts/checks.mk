@@ -15,6 +15,7 @@ SPEC_PROGRAMS = $(addprefix $(BUILD)/spec/,embed list_globals stress)
 STRESS_OPERATIONS ?= 300000
 FAULT_TRIALS ?= 300
 FUZZ_SECONDS ?= 10
+FUZZ_OPTIONS = -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_funcs=0 -print_final_stats=1
 
 .PHONY: sanitize-address sanitize-thread
 .PHONY: test test-5.4.8 test-faults test-install sanitize fuzz stress lint format bench
@@ -54,11 +55,11 @@ sanitized = $(MAKE) BUILD=$(BUILD)/$(1) CC=clang MIMALLOC=no CFLAGS='-O1 -g -fno
 sanitizer_library = $(shell clang -print-file-name=libclang_rt.$(1)-$(shell uname -m).so)
 
 # The stock interpreter, with a sanitizer's run-time library loaded before everything else.
-$(BUILD)/lua-%san: spec/core/longjmp.c | $(AFTER_SETUP)
+$(BUILD)/lua-%san: spec/core/sanitizer_shim.c | $(AFTER_SETUP)
 	@mkdir -p $(@D)
-	$(CC) -shared -fPIC $< -o $@-longjmp.so
+	$(CC) -shared -fPIC -Wl,-z,initfirst $< -o $@-shim.so
 	cp "$$(command -v lua5.4)" $@
-	patchelf --add-needed $(abspath $@)-longjmp.so $@
+	patchelf --add-needed $(abspath $@)-shim.so $@
 	patchelf --add-needed $(call sanitizer_library,$*san) $@
 
 # ThreadSanitizer holds most signals back until the thread calls into libc, which a busy Lua loop
@@ -80,8 +81,8 @@ fuzz: | $(AFTER_SETUP)
 	$(call sanitized,fuzz,$(ADDRESS) -fsanitize=fuzzer-no-link) $(addprefix $(BUILD)/fuzz/spec/fuzz_,bytecode transfer)
 	mkdir -p $(BUILD)/fuzz/dumps
 	for file in lua/luapool/*.lua; do luac5.4 -o $(BUILD)/fuzz/dumps/$${file##*/}c $$file || exit; done
-	cd $(BUILD)/fuzz && setarch -R spec/fuzz_bytecode -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 dumps
-	setarch -R $(BUILD)/fuzz/spec/fuzz_transfer -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 -artifact_prefix=$(BUILD)/fuzz/
+	cd $(BUILD)/fuzz && setarch -R spec/fuzz_bytecode $(FUZZ_OPTIONS) dumps
+	setarch -R $(BUILD)/fuzz/spec/fuzz_transfer $(FUZZ_OPTIONS) -artifact_prefix=$(BUILD)/fuzz/
 
 stress: all $(SPEC_PROGRAMS)
 	$(BUILD)/spec/stress 100000000

@@ -43,8 +43,9 @@ local function per_worker(key)
   return function(stats, emit)
     for _, worker in ipairs(stats.workers) do
       local task = key == "elapsed" and worker.task and label("task", worker.task) or ""
-      if worker[key] then
-        emit(worker[key], label("thread", worker.name) .. label("index", worker.index) .. task)
+      local value = worker[key] --[[@as number?]]
+      if value then
+        emit(value, label("thread", worker.name) .. label("index", worker.index) .. task)
       end
     end
   end

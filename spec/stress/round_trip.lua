@@ -82,33 +82,36 @@ local function build(bytes)
   return values
 end
 
--- Every value is an item of the list, so the two lists pair each original with its copy.
-local function check_node(original, copy, copy_of, upvalue_of)
-  local function twin(value)
-    return copy_of[value] or value
+-- Every value is an item of the list, so the two lists pair each original with its copy. A
+-- metatable comes home, so it may stand in the copy itself.
+local function check_node(original, copy, copy_of, upvalue_of, is_metatable)
+  local function is_twin(value, other)
+    return rawequal(copy_of[value] or value, other)
+      or (is_metatable[value] and rawequal(value, other))
   end
   if type(original) == "table" then
     local count = 0
     for key, value in next, original do
       count = count + 1
-      assert(rawequal(twin(value), rawget(copy, twin(key))), "a field differs")
+      assert(
+        is_twin(value, rawget(copy, copy_of[key] or key))
+          or (is_metatable[key] and is_twin(value, rawget(copy, key))),
+        "a field differs"
+      )
     end
     for _ in next, copy do
       count = count - 1
     end
     assert(count == 0, "the number of fields differs")
     assert(
-      rawequal(twin(debug.getmetatable(original)), debug.getmetatable(copy)),
-      "a metatable differs"
+      rawequal(debug.getmetatable(original), debug.getmetatable(copy)),
+      "a metatable has not come home"
     )
   elseif type(original) == "function" then
     for i = 1, debug.getinfo(original, "u").nups do
       local id, copied_id = debug.upvalueid(original, i), debug.upvalueid(copy, i)
       assert(
-        rawequal(
-          twin(select(2, debug.getupvalue(original, i))),
-          (select(2, debug.getupvalue(copy, i)))
-        ),
+        is_twin(select(2, debug.getupvalue(original, i)), (select(2, debug.getupvalue(copy, i)))),
         "an upvalue differs"
       )
       assert((upvalue_of[id] or copied_id) == copied_id, "a shared upvalue has come apart")
@@ -122,18 +125,19 @@ end
 return function(bytes)
   local values = build(bytes)
   local copies = core.unseal((core.seal(values, "the graph")))
-  local copy_of, upvalue_of = {}, {}
+  local copy_of, upvalue_of, is_metatable = {}, {}, {}
   for i, value in ipairs(values) do
     local has_identity = type(value) == "table" or type(value) == "function"
     if has_identity then
       assert(rawequal(copy_of[value] or copies[i], copies[i]), "a shared part has come apart")
       copy_of[value] = copies[i]
+      is_metatable[debug.getmetatable(value) or is_metatable] = true
     end
   end
   for i, value in ipairs(values) do
     local came_home = type(value) == "table" and rawequal(value, copies[i])
     if not came_home then
-      check_node(value, copies[i], copy_of, upvalue_of)
+      check_node(value, copies[i], copy_of, upvalue_of, is_metatable)
     end
   end
 end

@@ -6,6 +6,13 @@
 const char *const handle_kind_names[OBJECT_KIND_COUNT] = {
     "internal object", "pool", "future", "channel", "counter", "store", "array", "share"};
 
+/* Lua never finalizes what a finalizer makes while the state closes; handle_finalize_rest does. */
+static void remember_unfinalized(lua_State *L, struct handle *handle) {
+  lua_pushlightuserdata(L, handle);
+  lua_pushvalue(L, -2);
+  codec_remember(L, handle->codec, TABLE_HANDLES);
+}
+
 struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind) {
   if (kind != OBJECT_INTERNAL) codec_mind_memory(L, codec);
   struct handle *handle = lua_newuserdatauv(L, sizeof *handle, kind == OBJECT_POOL);
@@ -13,6 +20,7 @@ struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind ki
       (struct handle){handle_kind_names, NULL, codec, process_generation(), kind, false, false};
   codec_push_table(L, codec, TABLE_HANDLE_METATABLES + kind);
   lua_setmetatable(L, -2);
+  if (lua_gc(L, LUA_GCISRUNNING) < 0) remember_unfinalized(L, handle);
   return handle;
 }
 

@@ -25,7 +25,11 @@ function Lines.over(block, count)
   return setmetatable({
     arguments = type(block) == "table" and block or nil,
     text = type(block) == "string" and block or "",
-    at = 1, available = count, unfinished = {}, unfinished_size = 0, has_ended = true,
+    at = 1,
+    available = count,
+    unfinished = {},
+    unfinished_size = 0,
+    has_ended = true,
   }, Lines)
 end
 
