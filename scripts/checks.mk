@@ -62,14 +62,20 @@ $(BUILD)/lua-%san: spec/core/sanitizer_shim.c | $(AFTER_SETUP)
 	patchelf --add-needed $(abspath $@)-shim.so $@
 	patchelf --add-needed $(call sanitizer_library,$*san) $@
 
-# ThreadSanitizer holds most signals back until the thread calls into libc, which a busy Lua loop
-# never does. It delivers SIGSYS at once.
+# ThreadSanitizer holds a signal back until the thread calls into libc, which a busy Lua loop never
+# does, and its own code cannot be entered from a handler. So the handler, which touches only its
+# thread's data, is installed behind its back.
+ifeq ($(LUAPOOL_TEST_SANITIZER),thread)
+$(BUILD)/src/runtime/signal.o: override CFLAGS += -fno-sanitize=thread \
+  '-Dsigaction(number,action,earlier)=__sigaction(number,action,earlier)'
+endif
+
 sanitize: sanitize-address sanitize-thread
 sanitize-address: $(BUILD)/lua-asan
 	$(call sanitized,address,$(ADDRESS)) test LUA=$(abspath $<) LUAPOOL_TEST_SANITIZER=address \
 	  ASAN_OPTIONS=detect_leaks=1:allocator_may_return_null=1 RUNNER='setarch -R'
 sanitize-thread: $(BUILD)/lua-tsan
-	$(call sanitized,thread,-fsanitize=thread -DLUAPOOL_SIGNAL=SIGSYS) test \
+	$(call sanitized,thread,-fsanitize=thread) test \
 	  LUA=$(abspath $(BUILD))/lua-tsan LUAPOOL_TEST_SANITIZER=thread \
 	  TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1:atexit_sleep_ms=0 RUNNER='setarch -R'
 

@@ -37,6 +37,10 @@ describe("a new pool", function()
     assert.same({ 0, 1, 1024 }, sizes(testing.pool({ core = 0 })))
   end)
 
+  it("keeps a core of one worker per CPU when max is endless", function()
+    assert.equal(luapool.cpus(), testing.pool({ max = math.huge }):stats().core)
+  end)
+
   it("gets a suffix while a running pool has its name", function()
     local first = testing.pool({ name = "twin" })
     assert.matches("^twin.+", testing.pool({ name = "twin" }):stats().name)

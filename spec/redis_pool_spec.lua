@@ -227,6 +227,28 @@ describe("a Redis pool", function()
     assert.same({ "cancelled", 1 }, { future:status(), second:stats().rejected })
   end)
 
+  it("tells a handler that waits what to do instead", function()
+    site:pool():submit(remote.echo)
+    site:await_length(1)
+    local pool = site:pool({
+      queue = 1,
+      on_reject = function(task)
+        task:wait(1)
+      end,
+    })
+    assert.matches(
+      'set on_reject to "block"',
+      tostring(helpers.raised(pool.submit, pool, remote.echo))
+    )
+  end)
+
+  it("refuses too many arguments before it sends anything", function()
+    local pool = site:pool()
+    local err = helpers.raised(pool.submit, pool, remote.echo, table.unpack({}, 1, 100001))
+    assert.matches("100001 values", err.message)
+    assert.equal(0, pool:stats().submitted)
+  end)
+
   it("blocks for room, or runs the task in the caller or a handler", function()
     local fallback = testing.pool()
     site:pool():submit(remote.echo)

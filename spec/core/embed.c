@@ -4,8 +4,6 @@
  *
  * Each thread opens a state, runs the script in it and closes it, ROUNDS times. The script gets its
  * thread and round as arguments, and the globals `fork` and `wait`. */
-#define _POSIX_C_SOURCE 200809L
-
 #include <lauxlib.h>
 #include <lua.h>
 #include <lualib.h>

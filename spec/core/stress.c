@@ -16,9 +16,9 @@ enum { THREADS = 4, POOLS = 2, RECENT = 64, ROUND = 5000 };
 
 struct actor {
   pthread_t thread;
-  unsigned seed;
   struct pool **pools;
   struct future *futures[ROUND];
+  unsigned seed;
   int count;
 };
 

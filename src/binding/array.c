@@ -71,7 +71,8 @@ static void set_element(lua_State *L, struct array *array, lua_Integer index) {
 
 static void check_bounds(lua_State *L, const struct array *array, lua_Integer index) {
   if (index >= 1 && index <= array->count) return;
-  raise_usage(L, "index %I is out of range: the array has %I elements%s", index, array->count,
+  raise_usage(L, "index %I is out of range: the array has %I element%s%s", index, array->count,
+              array->count == 1 ? "" : "s",
               index == array->count + 1 ? " (walk it with pairs, not ipairs)" : "");
 }
 

@@ -15,6 +15,7 @@ struct rejected {
   struct task *task;
   enum admission refusal;
   bool is_heir;
+  bool is_remote;
   bool is_decided;
 };
 
@@ -23,7 +24,7 @@ enum { KEPT_TASK = 1, KEPT_FUTURE };
 struct rejected *push_rejected(lua_State *L, struct task *task, struct future *future,
                                enum admission refusal) {
   struct rejected *rejected = lua_newuserdatauv(L, sizeof *rejected, KEPT_FUTURE);
-  *rejected = (struct rejected){task, refusal, future != &task->future, false};
+  *rejected = (struct rejected){task, refusal, .is_heir = future != &task->future};
   handle_push(L, codec_of(L), task);
   lua_setiuservalue(L, -2, KEPT_TASK);
   handle_push(L, codec_of(L), future);
@@ -128,6 +129,8 @@ static int discard(lua_State *L) {
   return 0;
 }
 
+void rejected_mark_remote(struct rejected *rejected) { rejected->is_remote = true; }
+
 static int wait(lua_State *L) {
   struct rejected *rejected = check_undecided(L);
   int64_t deadline = check_deadline(L, 2);
@@ -135,6 +138,8 @@ static int wait(lua_State *L) {
     error_raise(L, codec_of(L), FAILURE_REJECTED,
                 "its pool has stopped; forward the task to another");
   }
+  if (rejected->is_remote)
+    raise_usage(L, "wait: a Redis pool's handler cannot wait; set on_reject to \"block\"");
   rejected->is_decided = true; /* if the wait raises, it has withdrawn the task */
   rejected->is_decided = wait_for_room(L, rejected->task, deadline);
   lua_pushboolean(L, rejected->is_decided);

@@ -44,3 +44,5 @@ struct rejected *push_rejected(lua_State *L, struct task *task, struct future *f
 
 /* Discards the task of an object that its handler has left undecided. */
 void settle_rejected(struct rejected *rejected, bool is_quiet);
+/* Its own pool only carries it, and has no room to wait for. */
+void rejected_mark_remote(struct rejected *rejected);

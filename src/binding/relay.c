@@ -82,6 +82,7 @@ static int hand_over(lua_State *L) {
   struct task *task = push_task(L, &target, 3, lua_gettop(L));
   int future = lua_gettop(L);
   struct rejected *rejected = push_rejected(L, task, &task->future, REFUSED_FULL);
+  rejected_mark_remote(rejected);
   task_begin_waiting(task);
   lua_pushvalue(L, 2);
   lua_pushvalue(L, -2);

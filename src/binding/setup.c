@@ -182,8 +182,9 @@ static struct pool_traits push_traits(lua_State *L, int options) {
 
 static struct pool_config default_config(const struct change *change) {
   int core = change->has_core ? change->config.core : 0;
-  if (!change->has_core) core = change->has_max ? change->config.max : platform_cpu_count();
-  if (core > POOL_MAX_THREADS) core = POOL_MAX_THREADS;
+  /* Below `core`, every task starts a thread, which an endless `max` must not imply. */
+  bool has_finite_max = change->has_max && change->config.max != POOL_ANY_THREADS;
+  if (!change->has_core) core = has_finite_max ? change->config.max : platform_cpu_count();
   return (struct pool_config){core, core > 0 ? core : 1, DEFAULT_CAPACITY, DEFAULT_KEEP_ALIVE,
                               .policy = POLICY_ABORT};
 }

@@ -6,6 +6,7 @@
 #include "runtime/allocator.h"
 #include "runtime/interrupt.h"
 #include "runtime/process.h"
+#include "runtime/signal.h"
 #include "transfer/handle.h"
 #include "transfer/loan.h"
 #include "transfer/search_path.h"
@@ -137,7 +138,7 @@ static struct failure *start_worker(struct worker *worker) {
   workplace->engine = engine;
   allocator_set_limit(engine, setup->memory_limit);
   engine->interpreter->codec.keeps_no_loans = setup->memory_limit > 0;
-  interrupt_listen(engine);
+  signal_listen(engine);
   struct activation activation;
   activation_begin(engine->interpreter, &activation, NULL, &worker->stop_start);
   struct failure *failure =
@@ -162,7 +163,7 @@ static void stop_worker(struct worker *worker) {
     driver_report(engine_call(engine->state, run_on_exit, NULL, "on_exit failed"), worker->pool,
                   worker);
   }
-  if (engine) interrupt_listen(NULL);
+  if (engine) signal_listen(NULL);
   engine_close(engine);
   object_drop(workplace->init);
   object_drop(workplace->on_error);
@@ -185,7 +186,7 @@ static void interrupt(struct worker *worker, const atomic_bool *stop) {
   const struct workplace *workplace = worker->driver_state;
   struct engine *engine = workplace->engine;
   if (!engine) return; /* it looks at the flag before it runs anything */
-  interrupt_signal(worker->thread);
+  signal_send(worker->thread);
   process_kill(engine, stop);
 }
 

@@ -4,17 +4,10 @@
 
 #include "runtime/allocator.h"
 #include "runtime/protect.h"
+#include "runtime/signal.h"
 #include "transfer/error.h"
 
-/* Ignored by default, and rarely used. */
-#ifndef LUAPOOL_SIGNAL
-#define LUAPOOL_SIGNAL SIGURG
-#endif
-
 #define CTRL_C_MESSAGE "interrupted!"
-
-static _Thread_local struct engine *volatile listener;
-static struct sigaction earlier_action;
 
 static bool is_stop_pending(const struct interpreter *interpreter) {
   const struct activation *activation = interpreter ? interpreter->activation : NULL;
@@ -32,9 +25,9 @@ static void enforce_memory_limit(lua_State *L, struct engine *engine) {
   }
 }
 
-static void hook(lua_State *L, lua_Debug *event);
-
-static void watch_unwinding(lua_State *L) { lua_sethook(L, hook, LUA_MASKCALL | LUA_MASKRET, 0); }
+static void watch_unwinding(lua_State *L) {
+  lua_sethook(L, interrupt_hook, LUA_MASKCALL | LUA_MASKRET, 0);
+}
 
 /* While a stop unwinds, only its handlers run, and each returns from no more calls than it made.
  * Any other return means that a C function has caught the stop. */
@@ -45,7 +38,7 @@ static void follow_unwinding(lua_State *L, struct interpreter *interpreter, int 
   if (event == LUA_HOOKRET && --*open_calls < 0) interrupt_raise_again(L, interpreter);
 }
 
-static void hook(lua_State *L, lua_Debug *event) {
+void interrupt_hook(lua_State *L, lua_Debug *event) {
   struct engine *engine = engine_of(L);
   struct interpreter *interpreter = engine->interpreter;
   if (activation_is_stopping(interpreter) && interpreter->activation->stop) {
@@ -57,45 +50,9 @@ static void hook(lua_State *L, lua_Debug *event) {
   if (is_stop_pending(interpreter)) interrupt_raise(L, interpreter);
 }
 
-/* lua_sethook is made for use in a signal handler on the state's own thread. */
-static void arm(lua_State *L) { lua_sethook(L, hook, LUA_MASKCOUNT, 1); }
-
 void interrupt_rearm(struct engine *engine) {
-  if (engine->needs_memory_check || is_stop_pending(engine->interpreter)) arm(engine->running);
+  if (engine->needs_memory_check || is_stop_pending(engine->interpreter)) signal_arm_hook(engine);
 }
-
-/* It reads only what its own thread wrote, through volatile pointers. */
-static void on_signal(int number, siginfo_t *information, void *context) {
-  struct engine *engine = listener;
-  if (engine) {
-    arm(engine->running);
-    if (information->si_code == SI_TKILL) return;
-  }
-  if (earlier_action.sa_flags & SA_SIGINFO) {
-    earlier_action.sa_sigaction(number, information, context);
-  } else if (earlier_action.sa_handler != SIG_DFL && earlier_action.sa_handler != SIG_IGN) {
-    earlier_action.sa_handler(number);
-  }
-}
-
-static void install_handler(void) {
-  struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
-  sigemptyset(&action.sa_mask);
-  sigaction(LUAPOOL_SIGNAL, NULL, &earlier_action);
-  sigaction(LUAPOOL_SIGNAL, &action, NULL);
-}
-
-void interrupt_listen(struct engine *engine) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, install_handler);
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, LUAPOOL_SIGNAL);
-  listener = engine;
-  pthread_sigmask(engine ? SIG_UNBLOCK : SIG_BLOCK, &signals, NULL);
-}
-
-void interrupt_signal(pthread_t thread) { pthread_kill(thread, LUAPOOL_SIGNAL); }
 
 static bool is_ctrl_c_spent(void) {
   struct sigaction action;

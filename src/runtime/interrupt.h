@@ -8,9 +8,7 @@
 
 #include "runtime/engine.h"
 
-/* On a worker's thread: lets it be signalled while it runs `engine`, or no longer, for NULL. */
-void interrupt_listen(struct engine *engine);
-void interrupt_signal(pthread_t thread);
+void interrupt_hook(lua_State *L, lua_Debug *event);
 
 /* Sets the hook if there is a reason to. Call it when the coroutine or the activation changes. */
 void interrupt_rearm(struct engine *engine);

@@ -16,14 +16,14 @@
 #define FIRST_FRAMES 8
 
 struct frame {
-  uint8_t tag;
-  bool reads_globals; /* a function, with an environment next to it on the stack */
-  uint32_t note;
-  uint32_t array_count;
   size_t parts;
   size_t done;
   const struct code *code;
+  uint32_t note;
+  uint32_t array_count;
   int slot;
+  uint8_t tag;
+  bool reads_globals; /* a function, with an environment next to it on the stack */
 };
 
 struct decoder {

@@ -11,7 +11,7 @@ static void add_root(const struct encoder *encoder, struct buffer *text) {
   const struct encoding *encoding = encoder->encoding;
   int named = 0;
   while (encoding->names && encoding->names[named]) named++;
-  if (encoder->position < named) {
+  if (encoding->names && encoder->position < named) {
     buffer_add_text(text, encoding->names[encoder->position]);
   } else if (encoding->is_numbered) {
     buffer_format(text, "%s #%d", encoding->noun, encoder->position - named + 1);

@@ -1,6 +1,5 @@
 --- The keys and messages that docs/redis-format.md describes. They are stored data: a change to
---- them
---- needs a new version, and the old one must stay readable.
+--- them needs a new version, and the old one must stay readable.
 local check = require("luapool.check")
 local native = require("luapool.redis.native")
 local view = require("luapool.view")
@@ -42,6 +41,14 @@ end
 ---@return string?
 function format.pack(message)
   message.version = format.VERSION
+  local list = message.arguments or message.results
+  if list and list.n > MOST_VALUES then
+    return nil,
+      ("cannot send %d values to another machine: at most %d travel; put them in a table"):format(
+        list.n,
+        MOST_VALUES
+      )
+  end
   local bytes, refusal = native.pack(message)
   if bytes then
     return bytes
