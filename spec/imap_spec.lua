@@ -34,6 +34,11 @@ describe("pool:imap", function()
     pool = testing.pool({ core = 2 })
   end)
 
+  it("says that an iterator which needs a state cannot be its source", function()
+    local own = testing.pool()
+    assert.matches("needs a state", helpers.raised(own.imap, own, print, ipairs({ 1 })))
+  end)
+
   it("yields the index and all results, in order", function()
     local rows = collect(pool:imap(function(x)
       return x:upper(), #x

@@ -48,6 +48,30 @@ describe("a module that a task names", function()
     return pool:invoke(select, 1, value)
   end
 
+  it("arrives whole when several files build it", function()
+    install("z_base", "local base = {} function base.is_ready() return base.ready end return base")
+    install("whole_of_it", "local base = require('z_base') base.ready = true return base")
+    local whole = require("whole_of_it")
+    assert.resolves_to(pool:submit(whole.is_ready), true)
+    assert.resolves_to(
+      testing.pool():submit(function()
+        return whole.ready
+      end),
+      true
+    )
+  end)
+
+  it("arrives although the script has given it a name that no file has", function()
+    local shapes = require("shapes")
+    package.loaded.a = shapes
+    assert.resolves_to(
+      pool:submit(function()
+        return shapes.solid.cube(2)
+      end),
+      8
+    )
+  end)
+
   it("is the worker's own, which lasts from task to task", function()
     local shapes = require("shapes")
     shapes.count()

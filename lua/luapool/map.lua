@@ -54,6 +54,12 @@ end
 ---@return table<integer, luapool.Error>? errors
 function map.map(target, task, list, given)
   check.receiver("map", target, "pool", "view")
+  if type(list) == "function" then
+    check.raise(
+      "map: the list must be a table, got a function; %s",
+      type(task) == "table" and "the task comes first" or "imap takes an iterator"
+    )
+  end
   check.value("map", "the list", list, check.table)
   local options = check.options("map", given, map_rules)
   local batch <close> = Batch.new("map", target, task, Source.new("map", list), options)
@@ -112,13 +118,19 @@ end
 ---@param task luapool.Task
 ---@param source any[]|fun(): any
 ---@param given? luapool.MapOptions
+---@param ... any what else a call such as io.lines(path) returned
 ---@return fun(): integer?, ...
 ---@return nil
 ---@return nil
 ---@return table closer
-function map.imap(target, task, source, given)
+function map.imap(target, task, source, given, ...)
   check.receiver("imap", target, "pool", "view")
   check.value("imap", "the source", source, check.rule("a list or an iterator function", is_source))
+  if given ~= nil and select("#", ...) > 0 then
+    check.raise(
+      "imap: this iterator needs a state; pass the list itself, or a function of no arguments"
+    )
+  end
   local options = check.options("imap", given, imap_rules)
   local batch = Batch.new("imap", target, task, Source.new("imap", source), options)
   local meter = progress.new(options.progress, batch.source.total)

@@ -103,7 +103,7 @@ bool encoder_write_named(struct encoder *encoder, bool thorough) {
   int index = lua_gettop(L);
   if (!push_name(encoder, index, thorough)) return false;
   const char *loaded_module = encoder->encoding->loaded_module;
-  if (loaded_module && strcmp(lua_tostring(L, -1), loaded_module) == 0) {
+  if (loaded_module && exports_is_of(lua_tostring(L, -1), loaded_module)) {
     lua_pop(L, 1);
     return false;
   }

@@ -129,6 +129,24 @@ static void record_standard_field(lua_State *L, int names, int loaded, const cha
   lua_settop(L, top);
 }
 
+/* With a module and its name on top. */
+static void record_module(lua_State *L, int names) {
+  int name = lua_gettop(L);
+  lua_pushvalue(L, name - 1);
+  const char *known = lua_rawget(L, names) == LUA_TNIL ? NULL : lua_tostring(L, -1);
+  if (known && standard_is_library(known)) return;
+  const char *added = lua_tostring(L, name);
+  lua_pushvalue(L, name - 1);
+  if (known) {
+    size_t size = strcspn(known, ALIAS_MARK);
+    bool leads = strlen(added) != size ? strlen(added) < size : strcmp(added, known) < 0;
+    lua_pushfstring(L, "%s" ALIAS_MARK "%s", leads ? added : known, leads ? known : added);
+  } else {
+    lua_pushvalue(L, name);
+  }
+  lua_rawset(L, names);
+}
+
 /* A module's own name is better than a field of another, and the standard names best of all. */
 enum pass { PASS_STANDARD, PASS_MODULES, PASS_EXPORTS };
 
@@ -138,10 +156,12 @@ static void scan_loaded(lua_State *L, int names, int loaded, enum pass pass) {
     const char *module = plain_string(L, key);
     if (!module || !can_have_name(L, -1)) continue;
     if (standard_is_library(module) != (pass == PASS_STANDARD)) continue;
-    lua_pushvalue(L, key);
     if (pass != PASS_EXPORTS) {
-      record(L, names);
-    } else if (!lua_istable(L, -2) || lua_topointer(L, -2) != codec_find(L)->globals) {
+      lua_pushvalue(L, key);
+      record_module(L, names);
+    } else if (!lua_istable(L, -1) || lua_topointer(L, -1) != codec_find(L)->globals) {
+      lua_pushvalue(L, -1);
+      lua_rawget(L, names);
       scan_module(L, names, module);
     }
   }

@@ -1,12 +1,14 @@
 /* Values that cross by name: loaded modules, and what they export.
  *
  * A name is the module's, then a few steps, each after a zero byte. A step is a field, or
- * UPVALUE_STEP and the number of an upvalue. */
+ * UPVALUE_STEP and the number of an upvalue. A module that is loaded under several names has them
+ * all, the shortest first, with ALIAS_MARK between: any of their files may have added to it. */
 #pragma once
 
 #include "transfer/codec.h"
 
 #define UPVALUE_STEP '\1'
+#define ALIAS_MARK "\2"
 
 /* Brings the index up to date with package.loaded, or with `thorough` with every module's fields.
  * Returns whether it has changed. */
@@ -23,6 +25,9 @@ static inline bool exports_may_name(const struct codec *codec, const void *table
 
 /* Pushes the name of the value at a positive index and returns true, or pushes nothing. */
 bool exports_push_name(lua_State *L, const struct codec *codec, int index);
+
+/* Whether `module` is one of the modules that the name starts with. */
+bool exports_is_of(const char *name, const char *module);
 
 /* Pushes this state's value of that name, loading its module if need be. */
 void exports_push_value(lua_State *L, const struct codec *codec, const char *name, size_t size);

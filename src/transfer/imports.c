@@ -7,7 +7,8 @@ const char *exports_push_readable(lua_State *L) {
   const char *name = lua_tolstring(L, -1, &size);
   luaL_Buffer text;
   luaL_buffinit(L, &text);
-  if (strcmp(name, LUA_GNAME) != 0 || size == strlen(name)) luaL_addstring(&text, name);
+  if (strcmp(name, LUA_GNAME) != 0 || size == strlen(name))
+    luaL_addlstring(&text, name, strcspn(name, ALIAS_MARK));
   for (const char *step = name + strlen(name) + 1; step < name + size; step += strlen(step) + 1) {
     if (luaL_bufflen(&text) > 0) luaL_addchar(&text, '.');
     luaL_addstring(&text, *step == UPVALUE_STEP ? "(a private metatable)" : step);
@@ -61,10 +62,39 @@ static void take_steps(lua_State *L, const char *steps, const char *end, char se
   }
 }
 
+static size_t alias_size(const char *alias, const char *end) {
+  const char *mark = memchr(alias, *ALIAS_MARK, (size_t)(end - alias));
+  return (size_t)((mark ? mark : end) - alias);
+}
+
+bool exports_is_of(const char *name, const char *module) {
+  const char *end = name + strlen(name);
+  for (size_t size; name < end; name += size + 1) {
+    size = alias_size(name, end);
+    if (size == strlen(module) && memcmp(name, module, size) == 0) return true;
+  }
+  return false;
+}
+
+/* Loads every alias that has a file; a program may also have put one into package.loaded. */
+static void push_module(lua_State *L, const struct codec *codec, const char *name,
+                        const char *end) {
+  size_t first_size = alias_size(name, end);
+  lua_pushlstring(L, name, first_size);
+  bool is_loaded = try_require(L, codec);
+  for (const char *alias = name + first_size; alias < end; alias += alias_size(alias, end)) {
+    alias++;
+    lua_pushlstring(L, alias, alias_size(alias, end));
+    bool replaces = try_require(L, codec) && !is_loaded;
+    is_loaded |= replaces;
+    lua_remove(L, replaces ? -2 : -1);
+  }
+  if (!is_loaded) refuse_module(L, codec, lua_pushlstring(L, name, first_size), -2);
+}
+
 void exports_push_value(lua_State *L, const struct codec *codec, const char *name, size_t size) {
   size_t module_size = strnlen(name, size);
-  lua_pushlstring(L, name, module_size);
-  if (!try_require(L, codec)) refuse_module(L, codec, lua_pushlstring(L, name, module_size), -2);
+  push_module(L, codec, name, name + module_size);
   take_steps(L, name + module_size, name + size, '\0');
   if (!lua_isnil(L, -1)) return;
   lua_pushlstring(L, name, size);

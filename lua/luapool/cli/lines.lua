@@ -6,7 +6,7 @@ local text = require("luapool.text")
 local LONGEST_LINE = 256 << 20
 
 ---@class luapool.Lines
----@field arguments string[]?
+---@field arguments string[]? items that may hold line breaks, instead of `text`
 ---@field text string whole lines, of which those from `at` on have not been taken
 ---@field at integer
 ---@field available integer items
@@ -33,28 +33,46 @@ function Lines.over(block, count)
   }, Lines)
 end
 
+---@param is_null_separated boolean?
 ---@return luapool.Lines
-function Lines.of_stdin()
-  local lines = Lines.over("", 0)
+function Lines.of_stdin(is_null_separated)
+  local lines = Lines.over(is_null_separated and {} or "", 0)
   local descriptor, reason = core.claim_input()
   lines.has_ended, lines.descriptor = false, descriptor or common.complain(reason)
   return lines
 end
 
----@param ending string the rest of the unfinished line, and any more whole lines
-function Lines:complete(ending)
-  local whole = table.concat(self.unfinished) .. ending
+---@param whole string items that each end in a zero byte, but for the very last
+function Lines:set_items(whole)
+  local items = {}
+  for item in ((self.has_ended and whole ~= "") and whole .. "\0" or whole):gmatch("([^\0]*)\0") do
+    items[#items + 1] = item
+  end
+  self.arguments, self.available = items, #items
+end
+
+---@param whole string
+function Lines:set_lines(whole)
   if not self.has_begun and (whole:find("^\255\254") or whole:find("^\254\255")) then
     common.complain("stdin is UTF-16; convert it to UTF-8, for example with iconv")
   elseif not self.has_begun then
     whole = text.without_byte_order_mark(whole)
   end
+  if not self.has_begun and whole:find("^[^\n]*\0$") then
+    common.complain("stdin ends its items with zero bytes; pass -0")
+  end
   if self.has_ended and whole ~= "" then
     whole = whole .. "\n"
   end
   self.text = whole:find("\r", 1, true) and whole:gsub("\r\n", "\n") or whole
-  self.at, self.available = 1, select(2, core.span_lines(self.text, 1, math.maxinteger))
-  self.has_begun, self.unfinished, self.unfinished_size = true, {}, 0
+  self.available = select(2, core.span_lines(self.text, 1, math.maxinteger))
+end
+
+---@param ending string the rest of the unfinished line, and any more whole lines
+function Lines:complete(ending)
+  local set = self.arguments and self.set_items or self.set_lines
+  set(self, table.concat(self.unfinished) .. ending)
+  self.at, self.has_begun, self.unfinished, self.unfinished_size = 1, true, {}, 0
 end
 
 ---Call when no item is available. Returns early if `descriptor` becomes readable.
@@ -65,7 +83,8 @@ function Lines:read(descriptor)
     self.has_ended = true
     return reason and common.complain(reason) or self:complete("")
   end
-  local ending = core.span_lines(bytes, 1, math.maxinteger)
+  local ending = self.arguments and (bytes:match("^.*()\0") or 0)
+    or core.span_lines(bytes, 1, math.maxinteger)
   if ending > 0 then
     self:complete(bytes:sub(1, ending))
   end

@@ -1,8 +1,7 @@
 --- luapool map: a function over lines or arguments, in parallel.
 ---
 --- pool:imap would block in its source while results are ready. This waits for input and for
---- results
---- at once, and hands lines over as one string, which is far cheaper than a list of them.
+--- results at once, and hands lines over as one string, which is far cheaper than a list of them.
 local Lines = require("luapool.cli.lines")
 local common = require("luapool.cli.common")
 local core = require("luapool.core")
@@ -35,6 +34,7 @@ function map.describe(command)
     :option("--time-limit", "Fail an item that runs longer.")
     :argname("SECONDS")
     :convert(common.seconds)
+  command:flag("-0 --null", "Items on stdin end in a zero byte, as from find -print0.")
   command:flag("--unordered", "Print results as they come, not in the order of the items.")
   command:flag("--keep-going", "Go on after an item fails.")
 end
@@ -225,7 +225,8 @@ function map.main(arguments)
   local workers = arguments.jobs or luapool.cpus()
   local has_items = #arguments.items > 0
   local is_typed = not has_items and core.terminal_size(STDIN) ~= nil
-  local input = has_items and Lines.over(arguments.items, #arguments.items) or Lines.of_stdin()
+  local input = has_items and Lines.over(arguments.items, #arguments.items)
+    or Lines.of_stdin(arguments.null)
   local meter <close> = progress.new(not is_typed, has_items and #arguments.items or nil)
   local target = start_pool(arguments.task, workers):with({ time_limit = arguments.time_limit })
   local flow = setmetatable({
