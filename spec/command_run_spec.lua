@@ -138,7 +138,7 @@ describe("Ctrl-C in luapool run", function()
 
   for where, rest in pairs({
     ["in a wait"] = "future:get()",
-    ["in a loop"] = "while true do end",
+    ["in a loop"] = "while os.time() do end", -- ThreadSanitizer delivers signals only in libc
     ["after the script's end"] = "",
   }) do
     it("ends it " .. where .. ", without a traceback", function()

@@ -54,8 +54,9 @@ describe("Ctrl-C in a script", function()
     end)
   end
 
+  -- The loops call into libc, since ThreadSanitizer delivers signals only there.
   it("outside a luapool wait, ends the process the second time", function()
-    local script <close> = stopping.launch(BUSY .. "while true do end")
+    local script <close> = stopping.launch(BUSY .. "while os.time() do end")
     script:expect("ready")
     script:ctrl_c()
     helpers.eventually(function()
@@ -70,7 +71,7 @@ describe("Ctrl-C in a script", function()
       scope:execute(luapool.sleep, 4)
       scope:execute(print, "queued")
       print("ready")
-      while true do end
+      while os.time() do end
     ]])
     script:expect("ready")
     script:ctrl_c()
@@ -92,7 +93,7 @@ describe("Ctrl-C in a script", function()
     local script <close> = stopping.launch(BUSY .. [[
       pcall(future.get, future)
       print("ready")
-      while true do end
+      while os.time() do end
     ]])
     press_ctrl_c(script)
     script:expect("ready")

@@ -402,7 +402,9 @@ describe("interrupt", function()
   for _, case in ipairs(LOOPS) do
     it("stops a task in " .. case[1], function()
       local pool = stopping.pool()
-      assert_stops(pool, stopping.start(pool, case[2]))
+      helpers.logged(function()
+        assert_stops(pool, stopping.start(pool, case[2]))
+      end)
     end)
   end
 

@@ -123,10 +123,12 @@ describe("memory_limit", function()
     },
   }) do
     it("fails only a task that " .. case[1], function()
-      local future = pool:submit(case[2])
-      assert.fails_with(future, "memory_limit", tostring(LIMIT))
-      assert.equal("failed", future:status())
-      assert_carries_on()
+      helpers.logged(function()
+        local future = pool:submit(case[2])
+        assert.fails_with(future, "memory_limit", tostring(LIMIT))
+        assert.equal("failed", future:status())
+        assert_carries_on()
+      end)
     end)
   end
 

@@ -55,7 +55,7 @@ local function live_changes(given, settings)
     changes.core = given.core or math.min(settings.core, given.max or settings.core)
     changes.max = given.max or math.max(settings.max, changes.core)
   elseif not given.autosize then
-    changes.core = given.core or math.min(given.max or core.cpus(), core.max_threads)
+    changes.core = given.core or given.max ~= math.huge and given.max or core.cpus()
     changes.max = given.max or math.max(1, changes.core)
   end
   if settings.is_kept and not settings.has_handler then
