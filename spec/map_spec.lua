@@ -29,6 +29,11 @@ describe("pool:map", function()
     pool = testing.pool({ core = 2 })
   end)
 
+  it("takes a chunk that is larger than Lua's stack", function()
+    local results = testing.pool():map(type, { n = 1100000 }, { chunk = 2000000 })
+    assert.same({ 1100000, "nil" }, { results.n, results[1100000] })
+  end)
+
   it("returns the first results in order, with n", function()
     local results = pool:map(function(x)
       return x * x, "ignored"

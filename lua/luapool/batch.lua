@@ -7,6 +7,7 @@ local core = require("luapool.core")
 -- Long enough to hide the cost of a task, short enough to share work out evenly.
 local CHUNK_SECONDS = 0.001
 local LARGEST_CHUNK = 8192
+local LARGEST_GIVEN_CHUNK = 100000 -- items travel on the Lua stack
 local MOST_WORKERS = 1024
 
 -- When no chunk finishes for this long, a pool that can grow is given more of them.
@@ -32,6 +33,7 @@ local LULL_SECONDS = 0.004
 ---@field window number
 ---@field flying table<integer, { items: luapool.Items, future: luapool.Future }> by first index
 ---@field landed luapool.Chunk[] finished without reaching the pool
+---@field results table? takes the values by index, instead of each chunk by position
 ---@field mailbox luapool.Mailbox
 local Batch = {}
 Batch.__index = Batch
@@ -68,7 +70,7 @@ function Batch.new(call, target, task, source, options)
     workers = workers,
     width = math.min(workers, math.max(limits.core, 1)),
     size = 1,
-    fixed_size = is_limited and 1 or options.chunk,
+    fixed_size = is_limited and 1 or options.chunk and math.min(options.chunk, LARGEST_GIVEN_CHUNK),
     window = options.window or math.huge,
     flying = {},
     landed = {},
@@ -103,14 +105,16 @@ end
 ---@param items luapool.Items
 ---@return luapool.Error?
 function Batch:launch(items)
-  local arguments = { self.plan, items.values, items.count, items.sealed_at }
   local launched, future = pcall(
     core.submit_watched,
     self.target,
     self.mailbox,
     items.first,
     chunk.run,
-    table.unpack(arguments)
+    self.plan,
+    items.sealed_at,
+    items.count,
+    table.unpack(items.values, items.from, items.from + items.count - 1)
   )
   if not launched then
     return chunk.only_transfer(future)
@@ -127,11 +131,12 @@ function Batch:launch_each(items)
     is_sealed[position] = true
   end
   for i = 1, items.count do
-    local index, value = items.first + i - 1, items.values[i]
+    local index, value = items.first + i - 1, items.values[items.from + i - 1]
     local err = self:launch({
       first = index,
       count = 1,
       values = { value },
+      from = 1,
       sealed_at = { is_sealed[i] and 1 },
     })
     if err then
@@ -187,18 +192,19 @@ end
 ---@return luapool.Chunk?
 function Batch:open(items, future)
   local succeeded, outcome, seconds_per_item = future:result()
+  local values = self.results or core.new_list(items.count)
   if succeeded then
     self:learn(items.count, seconds_per_item)
-    succeeded, outcome = pcall(core.unseal, outcome)
+    succeeded, outcome = pcall(core.unseal_into, outcome, values, self.results and items.first or 1)
   elseif outcome.kind == "transfer" and items.count > 1 then
     self:release(items)
     return self:launch_each(items)
   end
-  local landed = succeeded and outcome or { values = {}, errors = {}, packs = {} }
+  local landed = succeeded and outcome or { errors = {}, packs = {} }
   for i = 1, succeeded and 0 or self.plan.keep_going and items.count or 1 do
     landed.errors[i] = chunk.copy_error(core.capture_error(outcome))
   end
-  landed.first, landed.count = items.first, items.count
+  landed.first, landed.count, landed.values = items.first, items.count, values
   return landed
 end
 

@@ -112,13 +112,22 @@ function chunk.confine_exit()
   })
 end
 
----@param plan luapool.ChunkPlan
----@param items table<integer, any>
+---@param outcome luapool.ChunkOutcome
 ---@param count integer
+---@return luapool.Share
+local function seal(outcome, count)
+  local rest = { errors = outcome.errors, packs = outcome.packs }
+  return core.seal_all(rest, table.unpack(outcome.values, 1, count))
+end
+
+---@param plan luapool.ChunkPlan
 ---@param sealed_at integer[]
+---@param count integer
+---@param ... any the items
 ---@return luapool.Share outcome
 ---@return number seconds_per_item
-function chunk.run(plan, items, count, sealed_at)
+function chunk.run(plan, sealed_at, count, ...)
+  local items = { ... }
   local _ <close> = count > 1 and chunk.confine_exit() or nil
   local task = core.resolve_task(plan.is_sealed and core.unseal(plan.task) or plan.task)
   local ready = core.now()
@@ -137,10 +146,10 @@ function chunk.run(plan, items, count, sealed_at)
       items[i] = nil
     end
   end
-  local crosses, sealed = pcall(core.seal, outcome, "the results")
+  local crosses, sealed = pcall(seal, outcome, count)
   if not crosses then
     drop_what_cannot_cross(outcome, count)
-    sealed = core.seal(outcome, "the results")
+    sealed = seal(outcome, count)
   end
   return sealed, (core.now() - ready) / count
 end

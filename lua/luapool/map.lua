@@ -65,6 +65,7 @@ function map.map(target, task, list, given)
   local batch <close> = Batch.new("map", target, task, Source.new("map", list), options)
   local meter <close> = progress.new(options.progress, batch.source.total)
   local results, errors = core.new_list(batch.source.total), {}
+  batch.results = results
   batch:fill()
   for landed in
     function()
@@ -76,7 +77,6 @@ function map.map(target, task, list, given)
     end
     batch:release(landed)
     batch:fill()
-    table.move(landed.values, 1, landed.count, landed.first, results)
     for _, err in pairs(landed.errors) do
       errors[err.index] = err
     end

@@ -9,6 +9,7 @@ local SLOW_SECONDS = 0.002
 ---@field first integer the index of the first
 ---@field count integer
 ---@field values table<integer, any>
+---@field from integer where the first is in `values`
 ---@field sealed_at integer[] the positions of values that are shares of the real item
 
 ---@class luapool.Source
@@ -71,12 +72,11 @@ end
 ---@return luapool.Items
 ---@return luapool.Error?
 function Source:take(size)
-  local items = { first = self.taken + 1, count = 0, sealed_at = {} }
+  local items = { first = self.taken + 1, count = 0, from = 1, sealed_at = {} }
   local succeeded, err = true, nil
   if self.list then
     items.count = math.min(size, self.total - self.taken)
-    items.values =
-      table.move(self.list, items.first, self.taken + items.count, 1, core.new_list(items.count))
+    items.values, items.from = self.list, items.first
   else
     items.values = {}
     succeeded, err = xpcall(self.iterate, core.capture_error, self, items, size)

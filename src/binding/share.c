@@ -42,12 +42,28 @@ static int unseal(lua_State *L) {
   return transfer_decode(L, handle->codec, &parcel->message, DECODE_RESULT);
 }
 
+/* A share of all its arguments. Values on the stack cost half as much to walk as a table's. */
+static int seal_all(lua_State *L) {
+  push_share(L, &(struct encoding){.first = 1, .count = lua_gettop(L), .noun = "the results"});
+  return 1;
+}
+
+/* Takes such a share, a list and an index. Returns the first value, and stores the others in the
+ * list from that index on. */
+static int unseal_into(lua_State *L) {
+  luaL_checktype(L, 2, LUA_TTABLE);
+  lua_Integer first = luaL_checkinteger(L, 3);
+  for (int rest = unseal(L) - 1; rest > 0; rest--) lua_rawseti(L, 2, first + rest - 1);
+  return 1;
+}
+
 static int share_tostring(lua_State *L) {
   const struct parcel *parcel = check_self(L, OBJECT_SHARE);
   lua_pushfstring(L, "luapool.share (%I bytes)", (lua_Integer)parcel->message.size);
   return 1;
 }
 
-const luaL_Reg share_functions[] = {
-    {"share", new_share}, {"seal", seal}, {"unseal", unseal}, {NULL, NULL}};
+const luaL_Reg share_functions[] = {{"share", new_share},         {"seal", seal},
+                                    {"unseal", unseal},           {"seal_all", seal_all},
+                                    {"unseal_into", unseal_into}, {NULL, NULL}};
 const luaL_Reg share_methods[] = {{"get", get}, {"__tostring", share_tostring}, {NULL, NULL}};

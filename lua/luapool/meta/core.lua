@@ -61,6 +61,8 @@
 ---@field generation fun(): integer of fork()
 ---@field type fun(value: any): string? the kind of a handle
 ---@field locate_library fun(source: string)
+---@field seal_all fun(...: any): luapool.Share
+---@field unseal_into fun(share: luapool.Share, list: table, first: integer): any
 ---@field new_list fun(size: integer): table
 ---@field printable fun(text: string): string
 ---@field terminal_size fun(descriptor: integer): integer?, integer?
