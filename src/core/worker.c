@@ -1,10 +1,13 @@
 /* The worker's loop: take a task, run it, and rest when there is none. */
 #include "core/worker.h"
 
-/* A pool is brisk after this many tasks in a row that each took less than a wake does. */
+/* A pool is brisk while its tasks take less than a wake does. A worker saves up the difference, so
+ * that one task which was slowed by a cold cache or by the scheduler changes nothing. */
 #define BRISK_TASK (4 * MICROSECOND)
-#define BRISK_STREAK 16
+#define BRISK_SAVINGS (16 * BRISK_TASK)
+#define MOST_SAVINGS (64 * BRISK_TASK)
 #define LOOKOUT_SLEEP (500 * MICROSECOND)
+#define BRISK_BACKLOG_AGE (200 * MICROSECOND)
 
 /* Every look at the inbox takes its cache line from the submitter, so the spinner lets a run of
  * tasks gather first, unless someone is waiting. */
@@ -20,7 +23,8 @@ struct turn {
   enum step step;
   int64_t now;
   int64_t wake_time;
-  uint64_t last_order;  /* of the newest task, when the worker last looked at the inbox */
+  uint64_t last_order; /* of the newest task, when the worker last looked at the inbox */
+  bool was_lookout;
   struct ending ending; /* of the task just run, if any */
   struct task *dead;    /* a task that was cancelled as it was taken */
 };
@@ -100,7 +104,7 @@ static int64_t earlier(int64_t left, int64_t right) { return left < right ? left
 static void plan_sleep(struct worker *worker, struct turn *turn) {
   struct pool *pool = worker->pool;
   list_prepend(&pool->sleepers, &worker->sleep_link);
-  if (!pool->lookout && pool_can_do_without_waking(pool)) {
+  if (!pool->lookout && (pool_can_do_without_waking(pool) || (turn->was_lookout && pool->brisk))) {
     pool->lookout = worker;
     turn->wake_time = earlier(turn->wake_time, turn->now + LOOKOUT_SLEEP);
   }
@@ -129,8 +133,18 @@ static enum step plan_rest(struct worker *worker, struct turn *turn) {
   return STEP_SLEEP;
 }
 
+/* While another worker keeps up with brisk tasks, one more would only take the submitter's CPU. */
+static bool may_sleep_on(struct worker *worker, const struct turn *turn) {
+  struct pool *pool = worker->pool;
+  bool is_attended = pool->searching > 0 || pool->idle < pool->threads;
+  if (turn->step != STEP_SLEEP || !pool->brisk || !is_attended || pool->has_forked) return false;
+  const struct task *next = queue_next(&pool->queue);
+  return next && turn->now - next->queued_at < BRISK_BACKLOG_AGE && worker->idle &&
+         retirement_time(worker) > turn->now;
+}
+
 static void plan_turn(struct worker *worker, struct turn *turn) {
-  struct task *task = take(worker);
+  struct task *task = may_sleep_on(worker, turn) ? NULL : take(worker);
   if (task && worker->idle) {
     worker_set_idle(worker, false);
     if (worker->pool->has_forked) worker_recruit_for_forks(worker->pool);
@@ -160,7 +174,7 @@ static void publish(struct pool *pool, struct ending *ending) {
 static void begin_turn(struct worker *worker, struct turn *turn) {
   struct pool *pool = worker->pool;
   lock_briefly(&pool->lock);
-  bool brisk = turn->ending.task ? worker->brisk_streak >= BRISK_STREAK : pool->brisk;
+  bool brisk = turn->ending.task ? worker->savings >= BRISK_SAVINGS : pool->brisk;
   if (can_step_quietly(worker, brisk)) {
     plan_turn(worker, turn);
     publish(pool, &turn->ending);
@@ -169,7 +183,8 @@ static void begin_turn(struct worker *worker, struct turn *turn) {
   }
   struct pool_aftermath aftermath;
   pool_take_inbox(pool);
-  bool saw_nothing_new = pool->lookout == worker && turn->last_order == pool->inbox.last_order;
+  turn->was_lookout = pool->lookout == worker;
+  bool saw_nothing_new = turn->was_lookout && turn->last_order == pool->inbox.last_order;
   turn->last_order = pool->inbox.last_order;
   pool->brisk = brisk && !saw_nothing_new;
   end_rest(worker);
@@ -199,11 +214,8 @@ static void run(struct worker *worker, struct turn *turn) {
   turn->now = turn->ending.time;
   worker->has_garbage = true;
   tally_add(&worker->tally.counters[TALLY_BUSY_TIME], (uint64_t)(turn->now - started_at));
-  if (turn->now - started_at > BRISK_TASK) {
-    worker->brisk_streak = 0;
-  } else if (worker->brisk_streak < BRISK_STREAK) {
-    worker->brisk_streak++;
-  }
+  int64_t savings = worker->savings + BRISK_TASK - (turn->now - started_at);
+  worker->savings = savings > 0 ? earlier(savings, MOST_SAVINGS) : 0;
 }
 
 struct spin {
