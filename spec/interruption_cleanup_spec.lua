@@ -1,16 +1,9 @@
+local endless = require("spec.support.endless")
 local helpers = require("spec.support.helpers")
 local luapool = require("luapool")
 local stopping = require("spec.support.stopping")
 
-local function spin(ready)
-  ready()
-  while true do
-  end
-end
-
-local function closing(handler)
-  return setmetatable({}, { __close = handler })
-end
+local spin, closing = endless.spin, endless.closing
 
 describe("a stopped task", function()
   local pool, notes

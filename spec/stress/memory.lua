@@ -6,18 +6,23 @@ local function resident_kib()
   return tonumber(status:read("a"):match("VmRSS:%s*(%d+)"))
 end
 
--- The collector makes memory a sawtooth, so each tenth is represented by its peak.
+-- The collector makes memory a sawtooth, and threads that overlap as they end make spikes, so each
+-- tenth is represented by its median.
 local function check_flat(title, steps_per_tenth, step)
-  local peaks = {}
+  local medians = {}
   for tenth = 1, 10 do
-    peaks[tenth] = 0
-    for _ = 1, steps_per_tenth do
+    local samples = {}
+    for i = 1, steps_per_tenth do
       step()
-      peaks[tenth] = math.max(peaks[tenth], resident_kib())
+      samples[i] = resident_kib()
     end
+    table.sort(samples)
+    medians[tenth] = samples[#samples // 2]
   end
-  print(("%s: %d KiB in the first tenth, %d KiB in the last"):format(title, peaks[1], peaks[10]))
-  assert(peaks[10] <= 1.1 * peaks[1], "memory has grown")
+  print(
+    ("%s: %d KiB in the first tenth, %d KiB in the last"):format(title, medians[1], medians[10])
+  )
+  assert(medians[10] <= 1.1 * medians[1], "memory has grown")
 end
 
 local function echo(value)
