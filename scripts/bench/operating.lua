@@ -85,7 +85,10 @@ local function overhead(title, goal, options, watch)
       local pool <close> = i == 1 and luapool.fixed(2, options) or luapool.fixed(2)
       local _ <close> = i == 1 and watch() or nil
       local batch = measure.batch(pool, 1000, increment)
-      batch()
+      local warm_at = luapool.now() + 0.1 -- by when the background jobs have loaded their modules
+      repeat
+        batch()
+      until luapool.now() >= warm_at
       times[i][round] = measure.once(function()
         for _ = 1, 300 do
           batch()
