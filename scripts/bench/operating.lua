@@ -105,8 +105,35 @@ local function overhead(title, goal, options, watch)
   )
 end
 
+---Counts every reading of the clock as statistics, even those that a spinning thread makes.
+---@param folder string
+local function statistics_share(folder)
+  local script = measure.write(
+    folder .. "/tiny.lua",
+    [[
+    local pool <close> = require("luapool").fixed(2)
+    local batch = require("scripts.bench.measure").batch(pool, 1000, function(x) return x + 1 end)
+    for _ = 1, 3000 do batch() end
+  ]]
+  )
+  local command = "perf record -q -o %s.data %s %s && perf report -q -i %s.data --sort dso,symbol"
+  local share = 0
+  for percent, place in
+    measure.shell(command:format(script, arg[-1], script, script)):gmatch("([%d.]+)%%([^\n]*)")
+  do
+    local is_statistics = place:find("vdso")
+      or place:find("clock_gettime")
+      or place:find("histogram")
+      or place:find("tally")
+    share = share + (is_statistics and tonumber(percent) or 0)
+  end
+  assert(share > 0, "perf has recorded no reading of the clock")
+  measure.report("statistics in a tiny task", "% of the samples of perf", share, "<= 15")
+end
+
 percentile_error()
 local scratch <close> = measure.scratch()
+statistics_share(scratch.path)
 overhead(
   "tiny tasks with monitor and alerts",
   "<= 1.05",
