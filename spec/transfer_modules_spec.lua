@@ -61,6 +61,19 @@ describe("a module that a task names", function()
     )
   end)
 
+  it("is refused when one of its names is another module's file", function()
+    install("b", "return {}")
+    package.loaded.b = require("shapes")
+    assert.fails_with(pool:submit(type, package.loaded.b), "transfer", "'b' and 'shapes'")
+  end)
+
+  it("brings the functions that it has added to a standard library", function()
+    install("extender", "function utf8.twice(text) return text .. text end return utf8")
+    local future = pool:submit(require("extender").twice, "a")
+    rawset(utf8, "twice", nil)
+    assert.resolves_to(future, "aa")
+  end)
+
   it("arrives although the script has given it a name that no file has", function()
     local shapes = require("shapes")
     package.loaded.a = shapes

@@ -162,6 +162,8 @@ static void scan_loaded(lua_State *L, int names, int loaded, enum pass pass) {
     } else if (!lua_istable(L, -1) || lua_topointer(L, -1) != codec_find(L)->globals) {
       lua_pushvalue(L, -1);
       lua_rawget(L, names);
+      if (standard_is_library(lua_tostring(L, -1)))
+        lua_copy(L, key, -1); /* which it has extended */
       scan_module(L, names, module);
     }
   }

@@ -76,20 +76,56 @@ bool exports_is_of(const char *name, const char *module) {
   return false;
 }
 
-/* Loads every alias that has a file; a program may also have put one into package.loaded. */
+static bool is_not_found(lua_State *L) {
+  const char *reason = lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "";
+  return strncmp(reason, "module '", 8) == 0 && strstr(reason, "' not found");
+}
+
+/* Pushes the module and returns true, or pushes nothing for an alias that a program has put into
+ * package.loaded by hand. Such a one is searched for only once. */
+static bool push_alias(lua_State *L, const struct codec *codec, const char *alias, size_t size) {
+  int top = lua_gettop(L);
+  const char *module = lua_pushlstring(L, alias, size);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, "luapool.aliases without a file");
+  bool is_loaded = false;
+  if (lua_getfield(L, top + 2, module) == LUA_TNIL) {
+    lua_pushvalue(L, top + 1);
+    is_loaded = try_require(L, codec);
+    if (!is_loaded && !is_not_found(L)) refuse_module(L, codec, module, lua_gettop(L));
+    if (is_loaded) lua_replace(L, top + 1);
+    if (!is_loaded) lua_setfield(L, top + 2, module);
+  }
+  lua_settop(L, top + is_loaded);
+  return is_loaded;
+}
+
+/* Returns false, having pushed nothing, if none of them has a file. */
+static bool push_aliases(lua_State *L, const struct codec *codec, const char *alias,
+                         const char *end) {
+  int top = lua_gettop(L);
+  const char *names = alias;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  for (size_t size; alias < end; alias += size + 1) {
+    size = alias_size(alias, end);
+    if (!push_alias(L, codec, alias, size)) continue;
+    if (!lua_rawequal(L, top + 1, -1)) {
+      error_raise(
+          L, codec, FAILURE_TRANSFER,
+          "a module is loaded as '%s', but for the receiver those are different modules; "
+          "changes made to package.loaded do not travel, so repeat them in the pool's init",
+          luaL_gsub(L, lua_pushlstring(L, names, (size_t)(end - names)), ALIAS_MARK, "' and '"));
+    }
+    lua_settop(L, top + 1);
+  }
+  return lua_gettop(L) > top;
+}
+
 static void push_module(lua_State *L, const struct codec *codec, const char *name,
                         const char *end) {
-  size_t first_size = alias_size(name, end);
-  lua_pushlstring(L, name, first_size);
-  bool is_loaded = try_require(L, codec);
-  for (const char *alias = name + first_size; alias < end; alias += alias_size(alias, end)) {
-    alias++;
-    lua_pushlstring(L, alias, alias_size(alias, end));
-    bool replaces = try_require(L, codec) && !is_loaded;
-    is_loaded |= replaces;
-    lua_remove(L, replaces ? -2 : -1);
-  }
-  if (!is_loaded) refuse_module(L, codec, lua_pushlstring(L, name, first_size), -2);
+  size_t size = alias_size(name, end);
+  if (name + size < end && push_aliases(L, codec, name, end)) return;
+  lua_pushlstring(L, name, size);
+  if (!try_require(L, codec)) refuse_module(L, codec, lua_pushlstring(L, name, size), -2);
 }
 
 void exports_push_value(lua_State *L, const struct codec *codec, const char *name, size_t size) {
@@ -102,11 +138,6 @@ void exports_push_value(lua_State *L, const struct codec *codec, const char *nam
               "the receiver's module has no %s; changes made to a module do not travel, so "
               "repeat them in the pool's init",
               exports_push_readable(L));
-}
-
-static bool is_not_found(lua_State *L) {
-  const char *reason = lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "";
-  return strncmp(reason, "module '", 8) == 0 && strstr(reason, "' not found");
 }
 
 static const char *previous_dot(const char *name, const char *end) {
