@@ -155,7 +155,9 @@ end
 ---@param held luapool.redis.Held
 ---@param err luapool.Error|{ is_refusal: boolean? }
 function Worker:finish_failed(held, err)
-  if err.is_refusal then
+  if self.pool:state() ~= "running" then
+    return -- the process is ending and has stopped it, so it stays for another worker
+  elseif err.is_refusal then
     return self:refuse({ held.entry, held.fields }, held.task, err.kind, err.message)
   elseif held.task.unattended or not held.task.reply then
     luapool.log.error("task %s failed: %s", held.task.name or held.task.task, err.message)
