@@ -44,9 +44,10 @@ test: all $(SPEC_PROGRAMS)
 	LUAPOOL_STRESS_OPERATIONS=$(STRESS_OPERATIONS) $(RUNNER) $(LUA) "$$(command -v busted)" $(SPECS)
 
 # That interpreter does not look in Debian's directories by itself.
+NEWER_LUA = $(abspath $(TOOLS))/lua-5.4.8
 test-5.4.8: all
-	$(MAKE) test BUILD=$(BUILD)/5.4.8 LUA=$(abspath $(TOOLS))/lua-5.4.8/bin/lua \
-	  LUA_CFLAGS=-I$(TOOLS)/lua-5.4.8/include \
+	$(MAKE) test BUILD=$(BUILD)/5.4.8 LUA=$(NEWER_LUA)/bin/lua LUA_CFLAGS=-I$(NEWER_LUA)/include \
+	  LUA_LIBRARY='$(NEWER_LUA)/lib/liblua.so -Wl,-rpath,$(NEWER_LUA)/lib' \
 	  OTHER_PATH="$$(env -i lua5.4 -e 'print(package.path)')" \
 	  OTHER_CPATH="$$(env -i lua5.4 -e 'print(package.cpath)')"
 
