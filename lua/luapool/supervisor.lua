@@ -119,7 +119,7 @@ local function wanted_size(self, now, before)
     return now.time - self.busy_at > IDLE_SECONDS_BEFORE_SHRINKING and 0 or now.core
   end
   self.busy_at = now.time
-  local has_demand = now.queued > 0 or now.rejected > before.rejected
+  local has_demand = now.queued > 0 or now.has_blocked_submitters or now.rejected > before.rejected
   if advice.threads > now.core and has_demand then
     return math.min(advice.threads, FASTEST_GROWTH * now.core)
   end

@@ -16,7 +16,8 @@ static struct pool_load read_load(const struct pool *pool) {
                             .largest = pool->largest,
                             .queued = pool->queue.length - spoken_for,
                             .scheduled = pool->scheduled,
-                            .start_error = pool->start_error};
+                            .start_error = pool->start_error,
+                            .has_blocked_submitters = !list_is_empty(&pool->room_waiters)};
 }
 
 struct pool_load pool_load(struct pool *pool) {

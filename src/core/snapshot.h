@@ -24,6 +24,7 @@ struct pool_load {
   size_t queued;
   size_t scheduled;
   int start_error;
+  bool has_blocked_submitters;
 };
 
 struct pool_snapshot {

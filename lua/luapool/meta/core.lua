@@ -15,6 +15,7 @@
 ---@field has_on_alert boolean
 
 ---@class luapool.Observation: luapool.Load
+---@field has_blocked_submitters boolean
 ---@field runs integer
 ---@field long_waits integer
 ---@field longest_wait number
