@@ -141,7 +141,11 @@ local function resize(self, now, least, most)
       now.core,
       size
     )
-    core.configure(self.pool, { core = size, max = size })
+    -- The program may have changed `autosize` since it was read.
+    core.configure(
+      self.pool,
+      { core = size, max = size, autosize = { least, most }, is_automatic = true }
+    )
   end
 end
 

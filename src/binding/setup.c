@@ -16,7 +16,8 @@ struct change {
   struct pool_config config;
   bool has_core, has_max, has_capacity, has_keep_alive, has_core_timeout, has_growth, has_policy;
   bool has_alerts, has_autosize;
-  int handler; /* the stack index of a handler, which its packed form follows; or 0 */
+  bool is_automatic; /* void unless `autosize` is still what `config` has */
+  int handler;       /* the stack index of a handler, which its packed form follows; or 0 */
 };
 
 /* Pushes the option, and returns whether it was given. */
@@ -48,6 +49,7 @@ static void read_supervision(lua_State *L, int options, struct change *change) {
     lua_rawgeti(L, -1, i + 1);
     change->config.alerts[i] = lua_tonumber(L, -1);
   }
+  change->is_automatic = push_option(L, options, "is_automatic");
   change->has_autosize = push_option(L, options, "autosize");
   for (int i = 0; lua_istable(L, -1) && i < 2; i++, lua_pop(L, 1)) {
     lua_rawgeti(L, -1, i + 1);
@@ -82,6 +84,9 @@ static struct change read_change(lua_State *L, int options) {
 static bool merge(struct pool_config *config, void *context) {
   struct change *change = context;
   const struct pool_config *given = &change->config;
+  if (change->is_automatic &&
+      memcmp(config->autosize, given->autosize, sizeof config->autosize) != 0)
+    return true;
   if (change->has_core) config->core = given->core;
   if (change->has_max) config->max = given->max;
   if (change->has_capacity) config->capacity = given->capacity;
