@@ -71,6 +71,10 @@ $(BUILD)/src/runtime/signal.o: override CFLAGS += -fno-sanitize=thread \
   '-Dsigaction(number,action,earlier)=__sigaction(number,action,earlier)'
 endif
 
+# os.exit ends a process without joining the thread that ended last, which would count as a leak.
+# spec/stress/memory.lua shows that threads are joined.
+THREAD_OPTIONS = halt_on_error=1:allocator_may_return_null=1:atexit_sleep_ms=0:report_thread_leaks=0
+
 sanitize: sanitize-address sanitize-thread
 sanitize-address: $(BUILD)/lua-asan
 	$(call sanitized,address,$(ADDRESS)) test LUA=$(abspath $<) LUAPOOL_TEST_SANITIZER=address \
@@ -78,7 +82,7 @@ sanitize-address: $(BUILD)/lua-asan
 sanitize-thread: $(BUILD)/lua-tsan
 	$(call sanitized,thread,-fsanitize=thread) test \
 	  LUA=$(abspath $(BUILD))/lua-tsan LUAPOOL_TEST_SANITIZER=thread \
-	  TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1:atexit_sleep_ms=0 RUNNER='setarch -R'
+	  TSAN_OPTIONS=$(THREAD_OPTIONS) RUNNER='setarch -R'
 
 test-faults: | $(AFTER_SETUP)
 	$(call sanitized,address,$(ADDRESS)) $(BUILD)/address/spec/faults
