@@ -63,17 +63,7 @@ $(BUILD)/lua-%san: spec/core/sanitizer_shim.c | $(AFTER_SETUP)
 	patchelf --add-needed $(abspath $@)-shim.so $@
 	patchelf --add-needed $(call sanitizer_library,$*san) $@
 
-# ThreadSanitizer holds a signal back until the thread calls into libc, which a busy Lua loop never
-# does, and its own code cannot be entered from a handler. So the handler, which touches only its
-# thread's data, is installed behind its back.
-ifeq ($(LUAPOOL_TEST_SANITIZER),thread)
-$(BUILD)/src/runtime/signal.o: override CFLAGS += -fno-sanitize=thread \
-  '-Dsigaction(number,action,earlier)=__sigaction(number,action,earlier)'
-endif
-
-# os.exit ends a process without joining the thread that ended last, which would count as a leak.
-# spec/stress/memory.lua shows that threads are joined.
-THREAD_OPTIONS = halt_on_error=1:allocator_may_return_null=1:atexit_sleep_ms=0:report_thread_leaks=0
+THREAD_OPTIONS = halt_on_error=1:allocator_may_return_null=1:atexit_sleep_ms=0
 
 sanitize: sanitize-address sanitize-thread
 sanitize-address: $(BUILD)/lua-asan

@@ -380,6 +380,19 @@ describe("os.exit", function()
     end
   end)
 
+  it("leaves no ended thread unjoined, and no result out of a leak checker's reach", function()
+    assert.same(
+      { stdout = "", stderr = "", status = 3 },
+      run_script([[
+        local pool = luapool.single({ thread_factory = function() return { nice = 1 } end })
+        Kept = pool:submit(string.rep, "x", 1e5)
+        pool:close()
+        luapool.sleep(0.01)
+        os.exit(3)
+      ]])
+    )
+  end)
+
   it("finishes the tasks first when it is asked to close", function()
     local run = run_script(THREE_TASKS .. "os.exit(3, true)")
     assert.same({ stdout = "1\n2\n3\n", stderr = "", status = 3 }, run)

@@ -5,12 +5,12 @@
 #include <stddef.h>
 
 #include "core/platform.h"
+#include "core/thread.h"
 
 static struct launcher {
-  pthread_mutex_t turn; /* one user at a time; guards `thread` and `users` */
+  pthread_mutex_t turn; /* one user at a time; guards `users` */
   pthread_mutex_t lock;
   pthread_cond_t changed;
-  pthread_t thread;
   int users;
   bool has_request;
   int (*action)(void *argument); /* NULL asks it to end */
@@ -29,6 +29,7 @@ static void *serve(void *unused) {
     while (!launcher.has_request) pthread_cond_wait(&launcher.changed, &launcher.lock);
     goes_on = launcher.action != NULL;
     if (goes_on) launcher.result = launcher.action(launcher.argument);
+    if (!goes_on) thread_end(NULL);
     launcher.has_request = false;
     pthread_cond_broadcast(&launcher.changed);
   }
@@ -50,7 +51,8 @@ static int request(int (*action)(void *argument), void *argument) {
 
 int launcher_enter(void) {
   pthread_mutex_lock(&launcher.turn);
-  int error = launcher.users > 0 ? 0 : pthread_create(&launcher.thread, NULL, serve, NULL);
+  pthread_t thread;
+  int error = launcher.users > 0 ? 0 : pthread_create(&thread, NULL, serve, NULL);
   has_entered = error == 0;
   launcher.users += has_entered;
   pthread_mutex_unlock(&launcher.turn);
@@ -61,10 +63,7 @@ void launcher_leave(void) {
   if (!has_entered) return;
   has_entered = false;
   pthread_mutex_lock(&launcher.turn);
-  if (--launcher.users == 0) {
-    request(NULL, NULL);
-    pthread_join(launcher.thread, NULL);
-  }
+  if (--launcher.users == 0) request(NULL, NULL);
   pthread_mutex_unlock(&launcher.turn);
 }
 

@@ -31,6 +31,16 @@ struct parcel {
   struct message message;
 };
 
+/* Pads with zeros. Pointers to objects must be aligned, or a leak checker cannot follow them. */
+static inline void message_align(struct buffer *buffer) {
+  static const char zeros[sizeof(void *)];
+  size_t padding = -buffer->size % sizeof(void *);
+  char *room = buffer_extend(buffer, sizeof zeros);
+  if (!room) return;
+  memcpy(room, zeros, sizeof zeros);
+  buffer->size -= sizeof zeros - padding;
+}
+
 /* Takes the buffer's bytes, which end with `object_count` pointers, and holds those objects. */
 bool message_seal(struct message *message, struct buffer *buffer, size_t object_count);
 bool message_copy(struct message *copy, const struct message *message);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 
 #include "core/launcher.h"
 #include "core/memory.h"
@@ -19,29 +20,51 @@ struct launch {
 static _Thread_local const char *current_name;
 
 /* Each thread that ends joins the one that ended before it, so only the last is left to join. */
-static pthread_mutex_t last_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_t last_ended;
-static bool has_last_ended;
+static struct {
+  pthread_mutex_t lock;
+  pthread_t last;
+  bool has_last;
+  bool is_exiting; /* nobody will join a thread that ends from now on */
+} ended = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void replace_last_ended(const struct launch *ending) {
-  pthread_mutex_lock(&last_lock);
-  pthread_t previous = last_ended;
-  bool had_previous = has_last_ended;
-  last_ended = pthread_self();
-  has_last_ended = ending != NULL;
-  if (ending) atomic_fetch_sub(ending->census, 1);
-  pthread_mutex_unlock(&last_lock);
-  if (had_previous) pthread_join(previous, NULL);
+/* The wait is short, and safe under the lock: a thread waits for nothing once it is `last`. */
+static void join_last(void) {
+  if (ended.has_last) pthread_join(ended.last, NULL);
+  ended.has_last = false;
 }
 
-void thread_reap(void) { replace_last_ended(NULL); }
+void thread_reap(void) {
+  pthread_mutex_lock(&ended.lock);
+  join_last();
+  pthread_mutex_unlock(&ended.lock);
+}
+
+/* A process can exit without closing its Lua state. */
+static void reap_at_exit(void) {
+  pthread_mutex_lock(&ended.lock);
+  ended.is_exiting = true;
+  join_last();
+  pthread_mutex_unlock(&ended.lock);
+}
+
+static void watch_exit(void) { atexit(reap_at_exit); }
+
+void thread_end(atomic_int *census) {
+  pthread_mutex_lock(&ended.lock);
+  join_last();
+  ended.last = pthread_self();
+  ended.has_last = !ended.is_exiting;
+  if (ended.is_exiting) pthread_detach(ended.last);
+  if (census) atomic_fetch_sub(census, 1);
+  pthread_mutex_unlock(&ended.lock);
+}
 
 static void *thread_main(void *argument) {
   struct launch launch = *(struct launch *)argument;
   memory_free(argument);
   launch.run(launch.argument);
   launcher_leave();
-  replace_last_ended(&launch);
+  thread_end(launch.census);
   object_release(launch.owner);
   return NULL;
 }
@@ -72,6 +95,8 @@ static int create(void *argument) {
 
 int thread_start(void (*run)(void *argument), void *argument, size_t stack_size, atomic_int *census,
                  void *owner) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_exit);
   struct launch *launch = memory_allocate(sizeof *launch);
   if (!launch) return ENOMEM;
   *launch = (struct launch){run, argument, census, object_retain(owner), stack_size};
@@ -93,7 +118,7 @@ void thread_set_name(const char *name) {
 const char *thread_name(void) { return current_name ? current_name : "main"; }
 
 void thread_reset_after_fork(void) {
-  pthread_mutex_init(&last_lock, NULL);
-  has_last_ended = false;
+  pthread_mutex_init(&ended.lock, NULL);
+  ended.has_last = false;
   launcher_reset_after_fork();
 }

@@ -12,6 +12,9 @@
 int thread_start(void (*run)(void *argument), void *argument, size_t stack_size, atomic_int *census,
                  void *owner);
 
+/* As a thread ends: has it joined, and takes it off `census`, which may be NULL. */
+void thread_end(atomic_int *census);
+
 /* Waits until the threads that have left their census are gone. */
 void thread_reap(void);
 

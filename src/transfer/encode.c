@@ -252,6 +252,7 @@ static void write_value(struct encoder *encoder) {
 /* Sealed here, while the anchor still keeps every object that the message mentions. */
 static bool seal(struct encoder *encoder) {
   struct message *message = encoder->message;
+  if (encoder->objects.size > 0) message_align(&encoder->bytes);
   buffer_add(&encoder->bytes, encoder->notes.bytes, encoder->notes.size);
   buffer_add(&encoder->bytes, encoder->objects.bytes, encoder->objects.size);
   if (encoder->objects.failed) return false;

@@ -61,6 +61,7 @@ static bool list_first_results(struct message *list, const struct edge *edges, s
   add_tagged(&bytes, TAG_SHORT_STRING, "\1n", 2);
   add_tagged(&bytes, TAG_INTEGER, &(lua_Integer){(lua_Integer)count}, sizeof(lua_Integer));
   add_tagged(&bytes, TAG_NIL, NULL, 0);
+  message_align(&bytes);
   for (size_t i = 0; i < count; i++) buffer_add(&bytes, &edges[i].source, sizeof(void *));
   return seal_one_value(list, &bytes, count);
 }
