@@ -37,7 +37,7 @@ int main(int count, char **arguments) {
     return EXIT_FAILURE;
   }
   struct buffer dump = {0};
-  struct bytecode_visitor visitor = {print_read, ignore_write, NULL};
+  struct bytecode_visitor visitor = {print_read, ignore_write, NULL, NULL};
   bool is_listed = read_file(arguments[1], &dump) && dump.size > 0 &&
                    bytecode_visit(dump.bytes, dump.size, &visitor);
   buffer_free(&dump);

@@ -44,22 +44,21 @@ static struct future *any_recent(struct actor *actor) {
   return future;
 }
 
-static void give_options(unsigned *seed, struct task *task) {
+static struct task_options *random_options(unsigned *seed) {
   static const struct object_type type = {0};
-  struct task_options *options = task->options = object_new(&type, sizeof *options);
+  struct task_options *options = object_new(&type, sizeof *options);
   if (!options) abort();
   options->priority = pick(seed, 5) - 2;
   options->expires = pick(seed, 3) ? NEVER : pick(seed, 200) * MICROSECOND;
   options->time_limit = pick(seed, 3) ? NEVER : pick(seed, 50) * MICROSECOND;
-  task->uses_timer = true;
+  return options;
 }
 
 static struct task *random_task(struct actor *actor, struct pool *pool) {
   unsigned *seed = &actor->seed;
-  struct task *task =
-      job_new(pool, pick(seed, 3) ? BEHAVE_RETURN : pick(seed, BEHAVIOURS), pick(seed, 4));
-  if (pick(seed, 8) == 0) give_options(seed, task);
-  return task;
+  struct task_options *options = pick(seed, 8) == 0 ? random_options(seed) : NULL;
+  return job_new(pool, options, pick(seed, 3) ? BEHAVE_RETURN : pick(seed, BEHAVIOURS),
+                 pick(seed, 4));
 }
 
 static void give_up(struct task *task) { future_cancel(&task->future, false); }

@@ -19,5 +19,7 @@ extern const struct pool_driver stress_driver;
 /* Makes one in so many worker starts fail; 0 for none. */
 extern atomic_uint failing_starts;
 
-struct task *job_new(struct pool *pool, enum behaviour behaviour, int depth);
+/* Takes the options, which may be NULL. */
+struct task *job_new(struct pool *pool, struct task_options *options, enum behaviour behaviour,
+                     int depth);
 void require(bool holds, const char *promise);

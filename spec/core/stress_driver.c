@@ -11,14 +11,19 @@ void require(bool holds, const char *promise) {
   abort();
 }
 
-struct task *job_new(struct pool *pool, enum behaviour behaviour, int depth) {
+struct task *job_new(struct pool *pool, struct task_options *options, enum behaviour behaviour,
+                     int depth) {
   static const struct object_type type = {0};
-  struct task *task = task_new(pool);
   struct job *job = object_new(&type, sizeof *job);
-  if (!task || !job) abort();
+  struct envelope *envelope =
+      envelope_new(&(struct heading){.pool = pool, .options = options, .context = job});
+  struct task *task = job && envelope ? task_new(envelope) : NULL;
+  if (!task) abort();
   job->behaviour = behaviour;
   job->depth = depth;
-  task->future.context = job;
+  object_release(envelope);
+  object_release(options);
+  object_release(job);
   return task;
 }
 
@@ -27,7 +32,7 @@ static bool is_stopped(void *task) { return atomic_load(&((struct task *)task)->
 static void run_child(struct task *task, const struct job *job) {
   struct worker *worker = task->worker;
   struct task *child =
-      job_new(worker->pool, job->depth > 0 ? job->behaviour : BEHAVE_RETURN, job->depth - 1);
+      job_new(worker->pool, NULL, job->depth > 0 ? job->behaviour : BEHAVE_RETURN, job->depth - 1);
   task_begin_waiting(child);
   enum admission admission = job->behaviour == BEHAVE_FORK
                                  ? worker_fork(worker, child)

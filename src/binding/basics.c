@@ -147,6 +147,7 @@ static int guard(lua_State *L) {
   lua_settop(L, 2);
   codec_remember(L, codec, TABLE_GUARDED);
   codec->has_guards = true;
+  codec_distrust(codec);
   return 0;
 }
 

@@ -8,10 +8,11 @@
 
 static struct target choose_target(lua_State *L, const struct handle *handle) {
   struct future *source = handle->object;
-  struct target target = {interpreter_at(handle), source->pool, NULL, NULL};
+  struct target target = {.interpreter = interpreter_at(handle), .pool = source->pool};
   if (!lua_isnil(L, 3) && !test_target(L, 3, &target)) raise_bad_value(L, 3, "the pool", "a pool");
   if (!target.pool) target.pool = push_common_pool(L, target.interpreter);
   if (!target.context) target.context = source->context;
+  target.is_stage = true;
   return target;
 }
 

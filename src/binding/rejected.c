@@ -96,7 +96,7 @@ static int forward_elsewhere(lua_State *L, struct rejected *rejected) {
     raise_bad_value(L, 2, "the target", "a pool");
   lua_pushvalue(L, 2);
   push_settings(L, task);
-  lua_call(L, 2 + driver_push_call(L, codec_of(L), task, false), 1);
+  lua_call(L, 2 + driver_push_call(L, codec_of(L), task, CALL_COPY), 1);
   struct future *future = check_object(L, -1, OBJECT_FUTURE, "what __forward returns");
   rejected->is_decided = true;
   if (future_advance(&task->future, REACH_UNSTARTED, FUTURE_FOLLOWING, NULL)) {
@@ -148,7 +148,7 @@ static int wait(lua_State *L) {
 
 static int unpack(lua_State *L) {
   struct rejected *rejected = check_undecided(L);
-  int count = driver_push_call(L, codec_of(L), rejected->task, false);
+  int count = driver_push_call(L, codec_of(L), rejected->task, CALL_COPY);
   rejected->is_decided = true;
   withdraw_task(rejected->task, "unpacked by its pool's on_reject, to be run elsewhere");
   return count;

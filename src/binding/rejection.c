@@ -71,7 +71,7 @@ static void check_nesting(lua_State *L, struct task *task, const struct worker *
 }
 
 static void run_now(lua_State *L, struct task *task, struct worker *worker) {
-  if (task_start(task, worker, platform_now())) task_run_nested(task, &lua_driver, L);
+  if (task_start(task, worker, platform_stamp())) task_run_nested(task, &lua_driver, L);
 }
 
 /* The task gets a worker's os.exit meanwhile. Running it never raises. */

@@ -7,9 +7,9 @@
 #include "binding/setup.h"
 #include "core/schedule.h"
 #include "core/worker.h"
+#include "runtime/driver.h"
+#include "transfer/call.h"
 #include "transfer/exports.h"
-#include "transfer/search_path.h"
-#include "transfer/transfer.h"
 
 #define A_TASK "a function, a table with __call or a name such as \"module.function\""
 
@@ -27,65 +27,19 @@ static void check_task(lua_State *L, int index) {
     raise_bad_value(L, index, "the task", A_TASK);
 }
 
-/* The name of a task that is no copied function. It stays on the stack. */
-static const char *push_task_name(lua_State *L, const struct codec *codec, int index) {
-  if (lua_type(L, index) == LUA_TSTRING) return lua_tostring(L, index);
-  if (exports_push_name(L, codec, index)) return exports_push_readable(L);
-  return lua_isfunction(L, index) ? "function" : "callable table";
-}
-
-static void fill_in(struct task *task, const struct target *target) {
-  const struct codec *codec = &target->interpreter->codec;
-  const struct task_options *options = target->options;
-  void *inherited = codec->task ? codec->task->future.context : NULL;
-  task->options = object_retain(target->options);
-  task->future.context = object_retain(target->context ? target->context : inherited);
-  task->search_path = object_retain(codec->search_path);
-  task->sender = codec->id;
-  task->uses_timer = options && (options->expires != NEVER || options->time_limit != NEVER);
-}
-
-static int name_task(lua_State *L) {
-  struct task *task = lua_touserdata(L, 2);
-  task->label = allocated(L, label_new(push_task_name(L, codec_find(L), 1)));
-  return 0;
-}
-
-static void name_task_or_release(lua_State *L, struct task *task, int function) {
-  lua_pushcfunction(L, name_task);
-  lua_pushvalue(L, function);
-  lua_pushlightuserdata(L, task);
-  if (lua_pcall(L, 2, 0, 0) == LUA_OK) return;
-  object_release(task);
-  raise_top(L);
-}
-
 struct task *make_task(lua_State *L, const struct target *target, int first, int last) {
-  static const char *const names[] = {"the task", NULL};
   struct codec *codec = &target->interpreter->codec;
-  const struct task_options *options = target->options;
+  const struct setup *setup = target->pool->traits.setup;
+  void *inherited = codec->task ? codec->task->future.context : NULL;
+  struct heading heading = {.pool = target->pool,
+                            .options = target->options,
+                            .context = target->context ? target->context : inherited};
   check_task(L, first);
-  if (options && (options->expires != NEVER || options->time_limit != NEVER)) prepare_timers(L);
+  if (options_need_timer(target->options)) prepare_timers(L);
   interrupt_carry_on(target->interpreter);
-  search_path_current(L, codec);
-  struct message payload = {0};
-  struct encoding encoding = {.first = first,
-                              .count = last - first + 1,
-                              .noun = "argument",
-                              .names = names,
-                              .is_numbered = true,
-                              .to_own_pool = target->pool == codec->own_pool};
-  transfer_encode(L, codec, &encoding, &payload);
-  struct task *task = task_new(target->pool);
-  if (!task) {
-    message_clear(&payload);
-    raise_out_of_memory(L);
-  }
-  task->payload = payload;
-  task->label = object_retain(encoding.label);
-  fill_in(task, target);
+  struct task *task =
+      call_to_task(L, codec, &heading, first, last, target->is_stage || setup->has_task_hooks);
   find_origin(L, &task->future.origin);
-  if (!task->label) name_task_or_release(L, task, first);
   return task;
 }
 
@@ -166,8 +120,8 @@ static int fork_task(lua_State *L) {
     push_common_pool(L, interpreter);
     lua_insert(L, 1);
   }
-  struct target target =
-      worker ? (struct target){interpreter, worker->pool, NULL, NULL} : check_self_target(L);
+  struct target target = worker ? (struct target){.interpreter = interpreter, .pool = worker->pool}
+                                : check_self_target(L);
   struct task *task = push_task(L, &target, worker ? 1 : 2, lua_gettop(L));
   task_begin_waiting(task);
   task->takes_slot = false;
@@ -205,12 +159,11 @@ struct broadcast {
 
 static struct task *copy_for_worker(void *context) {
   struct broadcast *broadcast = context;
-  struct task *copy = task_new(broadcast->model->future.pool);
+  struct task *copy = task_new_like(broadcast->model);
   void *pointer = copy;
   buffer_add(&broadcast->copies, &pointer, sizeof pointer);
   if (copy && broadcast->copies.failed) object_release(copy); /* it has nothing of its own yet */
   if (!copy || broadcast->copies.failed) return NULL;
-  task_copy_settings(copy, broadcast->model);
   if (!message_copy(&copy->payload, &broadcast->model->payload)) return NULL;
   task_begin_waiting(copy);
   return copy;
@@ -254,7 +207,7 @@ static int broadcast(lua_State *L) {
 static int describe_task(lua_State *L) {
   check_task(L, 1);
   exports_refresh(L, codec_of(L), false);
-  lua_pushstring(L, push_task_name(L, codec_of(L), 1));
+  lua_pushstring(L, exports_push_task_name(L, codec_of(L), 1));
   return 1;
 }
 

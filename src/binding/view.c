@@ -17,7 +17,8 @@ bool test_target(lua_State *L, int index, struct target *target) {
   const struct view *view = handle ? NULL : luaL_testudata(L, index, VIEW_TYPE);
   if (view) handle = view->pool;
   if (!handle || handle->kind != OBJECT_POOL) return false;
-  *target = (struct target){interpreter_at(handle), handle_object(L, handle), NULL, NULL};
+  *target =
+      (struct target){.interpreter = interpreter_at(handle), .pool = handle_object(L, handle)};
   if (view) target->options = view->options->object;
   if (view) target->context = view->context->object;
   return true;

@@ -8,6 +8,7 @@ struct target {
   struct pool *pool;
   struct task_options *options; /* both optional */
   struct context *context;
+  bool is_stage;
 };
 
 /* Returns false if the value is neither. The value keeps everything in the target alive. */

@@ -95,7 +95,7 @@ enum admission pool_run_on_own_worker(struct worker *worker, struct task *task, 
   struct pool *pool = worker->pool;
   pool_lock(pool);
   bool accepts = pool_accepts_from(pool, worker);
-  bool starts = accepts && task_start(task, worker, platform_now());
+  bool starts = accepts && task_start(task, worker, platform_stamp());
   if (starts) count_accepted(pool, task);
   pool_unlock(pool);
   if (starts) {

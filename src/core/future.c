@@ -27,12 +27,16 @@ void *future_new(const struct future_type *type, size_t size) {
   return future;
 }
 
-void future_destroy(void *object) {
-  struct future *future = object;
+void future_clear(struct future *future) {
   if (future_status(future) == FUTURE_FAILED) report_if_unobserved(future);
   message_clear(&future->result);
   object_release(future->failure);
   object_release(future->donor);
+}
+
+void future_destroy(void *object) {
+  struct future *future = object;
+  future_clear(future);
   object_release(future->pool);
   object_release(future->context);
 }

@@ -51,12 +51,12 @@ struct future {
   atomic_uint state;
   atomic_bool observed;
   bool reports_at_once;
-  struct message result;
   struct failure *failure;
   struct future *donor;        /* where the result is, if not here */
   _Atomic(struct pool *) pool; /* kept; NULL for promises and combinations */
 
   void *context; /* NULL, or an object that only the driver reads */
+  struct message result;
 
   /* Under the graph lock. */
   struct link sleepers;
@@ -78,7 +78,8 @@ void *future_new(const struct future_type *type, size_t size);
 struct future *promise_new(void);
 bool future_is_promise(const struct future *future);
 
-/* Every future type's destructor ends with this. */
+/* Every future type's destructor calls one of these. The first leaves the pool and the context. */
+void future_clear(struct future *future);
 void future_destroy(void *object);
 
 /* Acquire: whoever sees a final status sees the outcome. */

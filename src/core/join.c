@@ -45,7 +45,7 @@ static bool try_to_run(struct join *join, struct task *task) {
     return true;
   }
   if (!take(worker, task)) return false;
-  if (task_start(task, worker, platform_now()))
+  if (task_start(task, worker, platform_stamp()))
     task_run_nested(task, worker->pool->driver, join->where);
   object_release(task);
   if (join->wait->is_interrupted(join->wait->context)) join->result = JOIN_INTERRUPTED;

@@ -62,17 +62,10 @@ void message_forget(struct message *message, const void *object) {
   }
 }
 
-void message_clear(struct message *message) {
-  if (message->size == 0) return;
+void message_release_parts(const struct message *message) {
   for (size_t i = 0; i < message->object_count; i++) object_drop(message_object(message, i));
   if (message->size >= LARGE_MESSAGE) atomic_fetch_sub(&unseen_bytes, message->size);
   if (message->size > MESSAGE_INLINE_SIZE) memory_free(message->heap_bytes);
-  message->size = 0;
-  message->value_count = 0;
-  message->object_count = 0;
-  message->note_count = 0;
-  message->is_heavy = false;
-  message->has_handles = false;
 }
 
 static void destroy_parcel(void *object) { message_clear(&((struct parcel *)object)->message); }

@@ -47,7 +47,18 @@ bool message_copy(struct message *copy, const struct message *message);
 
 /* Lets go of every mention of the object, which then reads as NULL. */
 void message_forget(struct message *message, const void *object);
-void message_clear(struct message *message);
+
+static inline bool message_owns_nothing(const struct message *message) {
+  return message->size <= MESSAGE_INLINE_SIZE && message->object_count == 0;
+}
+
+void message_release_parts(const struct message *message); /* for message_clear */
+
+static inline void message_clear(struct message *message) {
+  if (!message_owns_nothing(message)) message_release_parts(message);
+  memset(message, 0, offsetof(struct message, inline_bytes));
+}
+
 struct object *message_object(const struct message *message, size_t index);
 
 /* Bytes in the process's large messages and arrays, which no Lua collector can see. */

@@ -22,6 +22,10 @@ struct cpu_list {
 
 int64_t platform_now(void);
 
+/* The same clock for the times of tasks, at a fraction of the cost. It never goes back on one
+ * thread, and is usually within 100 ns of platform_now and always within 50 µs. */
+int64_t platform_stamp(void);
+
 static inline int64_t time_after(int64_t time, int64_t delay) {
   return delay > NEVER - time ? NEVER : time + delay;
 }

@@ -42,7 +42,7 @@ static void arm_deadline(struct task *task, int64_t from, int64_t limit, timer_a
 }
 
 void task_begin_waiting(struct task *task) {
-  task->queued_at = platform_now();
+  task->queued_at = platform_stamp();
   if (task->options) arm_deadline(task, task->queued_at, task->options->expires, expire);
 }
 
@@ -130,7 +130,10 @@ struct ending task_perform(struct task *task, const struct pool_driver *driver, 
   struct outcome outcome = {0};
   if (switch_deadlines(task)) driver->run(task, where, &outcome);
   if (task->uses_timer) timer_disarm(&task->timer);
-  struct ending ending = {.task = task, .time = platform_now(), .status = FUTURE_CLAIMED};
+  int64_t now = platform_stamp();
+  int64_t started_at = task->started_at;
+  struct ending ending = {
+      .task = task, .time = now > started_at ? now : started_at, .status = FUTURE_CLAIMED};
   record_times(task, ending.time);
   conclude(&ending, &outcome);
   return ending;

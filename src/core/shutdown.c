@@ -89,12 +89,12 @@ static int compare_age(const void *left, const void *right) {
   return first->order < second->order ? -1 : 1;
 }
 
-static bool cancel_evicted(struct pool *pool, struct task *task, struct buffer *stopped) {
+static bool cancel_evicted(struct task *task, struct buffer *stopped) {
   struct abort_order order = cancellation(REACH_UNSTARTED, "cancelled by shutdown_now");
   /* Only a stage that was released has its input, and a broadcast means nothing elsewhere. */
   bool can_move = !task->pinned && (task->stage == STAGE_NONE || task->counted);
   struct stopped_task *entry = stopped && can_move ? buffer_extend(stopped, sizeof *entry) : NULL;
-  if (entry) order.heir = task_new(pool);
+  if (entry) order.heir = task_new_like(task);
   bool cancelled = task_abort(task, order);
   if (entry && cancelled && order.heir) {
     *entry = (struct stopped_task){object_retain(task), order.heir};
@@ -115,7 +115,7 @@ size_t pool_shutdown_now(struct pool *pool, struct buffer *stopped) {
   pool_unlock(pool);
   size_t count = pool_interrupt_running(pool, "interrupted by shutdown_now");
   for (struct link *link; (link = list_pop(&evicted));) {
-    count += cancel_evicted(pool, task_at(link), stopped);
+    count += cancel_evicted(task_at(link), stopped);
     object_release(task_at(link));
   }
   pool_end_settling(pool);

@@ -4,7 +4,7 @@
 
 enum admission stage_attach(struct task *task, struct future *source,
                             const struct worker *submitter) {
-  task->queued_at = platform_now();
+  task->queued_at = platform_stamp();
   enum admission admission = pool_defer(task->future.pool, task, submitter);
   if (admission != ADMITTED) return admission;
   task->edge.source = source;

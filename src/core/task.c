@@ -6,7 +6,7 @@
 #include "core/stage.h"
 #include "core/worker.h"
 
-/* Earlier pools stay alive with the task, so a thread that read `future.pool` can always use it. */
+/* Every pool stays alive with the task, so a thread that read `future.pool` can always use it. */
 struct hop {
   struct pool *pool;
   struct hop *previous;
@@ -23,15 +23,13 @@ void task_release_inputs(struct task *task) {
 static void destroy(void *object) {
   struct task *task = object;
   message_clear(&task->payload);
-  object_release(task->label);
-  object_release(task->options);
-  object_release(task->search_path);
+  future_clear(&task->future);
+  object_release(task->envelope);
   object_release(task->input);
   for (struct hop *hop; (hop = task->hops); memory_free(hop)) {
     task->hops = hop->previous;
     object_release(hop->pool);
   }
-  future_destroy(task);
 }
 
 static bool cancel(struct future *future, bool interrupts);
@@ -41,21 +39,31 @@ static const struct future_type task_type = {.object = {.kind = OBJECT_FUTURE, .
                                              .cancel = cancel,
                                              .needs_every_source = true};
 
-struct task *task_new(struct pool *pool) {
+struct task *task_new(struct envelope *envelope) {
   struct task *task = future_new(&task_type, sizeof *task);
   if (!task) return NULL;
-  atomic_init(&task->future.pool, object_retain(pool));
+  const struct task_options *options = task->options = envelope->heading.options;
+  task->envelope = object_retain(envelope);
+  atomic_init(&task->future.pool, envelope->heading.pool);
+  task->future.context = envelope->heading.context;
   list_init(&task->link);
   task->takes_slot = true;
+  task->uses_timer = options_need_timer(options);
   return task;
 }
 
-struct label *label_new(const char *text) {
-  static const struct object_type type = {0};
-  size_t size = strlen(text) + 1;
-  struct label *label = object_new(&type, sizeof *label + size);
-  if (label) label->text = memcpy(label + 1, text, size);
-  return label;
+struct task *task_new_like(const struct task *task) {
+  struct heading heading = *task_heading(task);
+  heading.pool = task->future.pool;
+  struct envelope *envelope = envelope_new(&heading);
+  struct task *copy = envelope ? task_new(envelope) : NULL;
+  object_release(envelope);
+  if (!copy) return NULL;
+  copy->stage = task->stage;
+  copy->unattended = task->unattended;
+  copy->future.reports_at_once = task->unattended;
+  copy->future.origin = task->future.origin;
+  return copy;
 }
 
 struct task *task_of(struct future *future) {
@@ -64,44 +72,32 @@ struct task *task_of(struct future *future) {
 
 const char *task_name(const struct task *task) {
   if (task->options && task->options->name) return task->options->name;
-  return task->label ? task->label->text : "task";
+  const struct label *label = task_heading(task)->label;
+  return label ? label->text : "task";
 }
 
 bool task_redirect(struct task *task, struct pool *pool) {
   struct hop *hop = memory_allocate(sizeof *hop);
   if (!hop) return false;
-  *hop = (struct hop){task->future.pool, task->hops};
+  *hop = (struct hop){object_retain(pool), task->hops};
   task->hops = hop;
   /* This store comes before the offer reads the status, and a canceller's claim comes before it
    * reads the pool: either the offer sees the claim, or the canceller sees this pool. */
-  atomic_store(&task->future.pool, object_retain(pool));
+  atomic_store(&task->future.pool, pool);
   return true;
 }
 
 bool task_was_forwarded_by(const struct task *task, const struct pool *pool) {
-  const struct hop *hop = task->hops;
+  if (!task->hops) return false;
+  const struct hop *hop = task->hops->previous;
   while (hop && hop->pool != pool) hop = hop->previous;
-  return hop != NULL;
+  return hop || task_heading(task)->pool == pool;
 }
 
-void task_inherit(struct task *heir, struct task *task) {
-  task_copy_settings(heir, task);
+static void bequeath(struct task *task, struct task *heir) {
+  heir->input = object_retain(task->input);
   heir->payload = task->payload;
   task->payload = (struct message){0};
-}
-
-void task_copy_settings(struct task *heir, const struct task *task) {
-  heir->label = object_retain(task->label);
-  heir->options = object_retain(task->options);
-  heir->search_path = object_retain(task->search_path);
-  heir->future.context = object_retain(task->future.context);
-  heir->sender = task->sender;
-  heir->stage = task->stage;
-  heir->input = object_retain(task->input);
-  heir->uses_timer = task->uses_timer;
-  heir->unattended = task->unattended;
-  heir->future.reports_at_once = task->unattended;
-  heir->future.origin = task->future.origin;
 }
 
 struct failure *task_failure(const struct task *task, struct failure_facts facts,
@@ -141,7 +137,7 @@ bool task_abort(struct task *task, struct abort_order order) {
   if (trace && was == FUTURE_PENDING) trace(task, order.status, 0);
   bool was_accepted = pool_withdraw(task, order.status, true);
   if (task->uses_timer) timer_disarm(&task->timer);
-  if (was == FUTURE_PENDING && order.heir) task_inherit(order.heir, task);
+  if (was == FUTURE_PENDING && order.heir) bequeath(task, order.heir);
   if (was == FUTURE_PENDING && was_accepted) task_release_inputs(task);
   if (task_is_series(task)) schedule_end_series(task);
   return true;

@@ -4,6 +4,7 @@
  * who stops it, counts it and settles it. A list that a task is in keeps a reference to it. */
 #pragma once
 
+#include "core/envelope.h"
 #include "core/future.h"
 #include "core/stats.h"
 #include "core/timer.h"
@@ -11,34 +12,18 @@
 struct worker;
 struct pool_driver;
 
-/* The head of an object that can name a task. */
-struct label {
-  struct object object;
-  const char *text;
-};
-
-struct task_options {
-  struct object object;
-  int64_t priority;
-  int64_t expires; /* both NEVER when not set */
-  int64_t time_limit;
-  const char *name; /* NULL, or `text` */
-  char text[];
-};
-
 enum task_place { PLACE_NONE, PLACE_QUEUE, PLACE_MAIL, PLACE_DEQUE, PLACE_DEFERRED };
 enum task_stage { STAGE_NONE, STAGE_THEN, STAGE_CATCH, STAGE_FINALLY };
 enum task_schedule { SCHEDULE_NONE, SCHEDULE_ONCE, SCHEDULE_FIXED_RATE, SCHEDULE_FIXED_DELAY };
 
+/* What a plain run touches comes first, in few cache lines. */
 struct task {
-  struct future future;
+  struct future future; /* its pool and context are kept by the envelope, or by `hops` */
 
   /* Set before the task is offered. */
   struct message payload;
-  struct label *label;
-  struct task_options *options; /* optional */
-  void *search_path;            /* an object that only the driver reads */
-  uint64_t sender;              /* tells the driver who encoded the payload */
+  struct envelope *envelope;
+  const struct task_options *options; /* the envelope's */
   int64_t queued_at;
   uint8_t stage;
   uint8_t schedule;
@@ -50,10 +35,8 @@ struct task {
   /* Under its pool's lock; a fork's, under its deque's lock. */
   bool accepted;
   bool counted; /* it is in `submitted`, and not yet in an ending */
-  _Atomic uint8_t place;
   struct link link;
-  uint64_t order;
-  struct worker *deque_owner;
+  _Atomic uint8_t place;
 
   /* Written by the runner before it starts the task. */
   atomic_bool stop; /* raised by whoever stops it, lowered by the runner when it reacts */
@@ -61,13 +44,15 @@ struct task {
   struct worker *worker; /* NULL on any other thread */
   _Atomic int64_t started_at;
 
+  struct future *input; /* the source of a stage that is ready */
+  uint64_t order;       /* these two are guarded as `link` is */
+  struct worker *deque_owner;
+  struct hop *hops; /* the pools that it was forwarded to */
   struct heap_node rank;
   struct timer timer;
   _Atomic int64_t due_at;
   int64_t period;
   struct edge edge;
-  struct future *input; /* the source of a stage that is ready */
-  struct hop *hops;     /* the pools that forwarded it */
 };
 
 struct outcome {
@@ -76,15 +61,20 @@ struct outcome {
   struct future *followed; /* kept; the task settles as this one does */
 };
 
-/* A label that is nothing but its text, or NULL. */
-struct label *label_new(const char *text);
-
 /* What task_abort may stop. */
 #define REACH_UNSTARTED STATUS_BIT(FUTURE_PENDING)
 #define REACH_STARTED STATUS_BIT(FUTURE_RUNNING)
 #define REACH_ANY (REACH_UNSTARTED | REACH_STARTED | STATUS_BIT(FUTURE_FOLLOWING))
 
-struct task *task_new(struct pool *pool);
+/* Takes a reference of its own to the envelope. Both return NULL without memory. */
+struct task *task_new(struct envelope *envelope);
+
+/* A pending task for the same call in the same pool, as yet without a payload. */
+struct task *task_new_like(const struct task *task);
+
+static inline const struct heading *task_heading(const struct task *task) {
+  return &task->envelope->heading;
+}
 
 /* NULL if the future is not a task. */
 struct task *task_of(struct future *future);
@@ -104,10 +94,6 @@ void task_begin_waiting(struct task *task);
 /* Moves a task that no pool has accepted. Returns false without memory. */
 bool task_redirect(struct task *task, struct pool *pool);
 bool task_was_forwarded_by(const struct task *task, const struct pool *pool);
-
-/* A pending task that takes over the work of one that will never run. */
-void task_inherit(struct task *heir, struct task *task);
-void task_copy_settings(struct task *heir, const struct task *task); /* all but the payload */
 
 /* Frees what only a run needs. For the runner, or for whoever claimed an unstarted task. */
 void task_release_inputs(struct task *task);
@@ -144,8 +130,8 @@ struct abort_order {
   enum failure_kind kind;
   const char *message;
   const struct failure *cause; /* stands in for the kind and the message */
-  struct task *heir;           /* optional: gets the work of an unstarted task */
-  bool lets_run_end;           /* a run in progress goes on undisturbed */
+  struct task *heir; /* optional, from task_new_like: gets the work of an unstarted task */
+  bool lets_run_end; /* a run in progress goes on undisturbed */
 };
 
 /* Settles the task from outside, and stops it if it is running. Call it with no lock held. */

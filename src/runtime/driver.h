@@ -3,6 +3,7 @@
 
 #include "core/worker.h"
 #include "runtime/engine.h"
+#include "transfer/call.h"
 
 #define NAME_PART_SIZE 112
 #define SMALLEST_STACK \
@@ -49,8 +50,8 @@ struct setup *setup_new(lua_CFunction open_core);
 /* Pushes what luapool.worker() returns. */
 void driver_push_worker(lua_State *L, struct interpreter *interpreter);
 
-/* Pushes a task's function and arguments, and returns their number. `runs` is for the runner. */
-int driver_push_call(lua_State *L, struct codec *codec, const struct task *task, bool runs);
+/* Pushes a task's function and arguments, and returns their number. */
+int driver_push_call(lua_State *L, struct codec *codec, const struct task *task, enum call_use use);
 
 /* For the driver's own files. */
 void driver_run(struct task *task, void *where, struct outcome *outcome);

@@ -55,21 +55,19 @@ static int run_after(lua_State *L) {
   return 0;
 }
 
-static void push_input(lua_State *L, struct codec *codec, const struct task *task) {
-  if (task->stage == STAGE_THEN) {
-    transfer_decode(L, codec, future_result(task->input), DECODE_RESULT);
-  } else if (task->stage == STAGE_CATCH) {
-    error_push(L, codec, task->input->failure);
-    atomic_store(&task->input->observed, true);
-  }
+static int push_input(lua_State *L, struct codec *codec, const struct task *task) {
+  if (task->stage == STAGE_THEN)
+    return transfer_decode(L, codec, future_result(task->input), DECODE_RESULT);
+  if (task->stage != STAGE_CATCH) return 0;
+  error_push(L, codec, task->input->failure);
+  atomic_store(&task->input->observed, true);
+  return 1;
 }
 
-int driver_push_call(lua_State *L, struct codec *codec, const struct task *task, bool runs) {
-  int top = lua_gettop(L);
-  enum decoding decoding = task->sender == codec->id ? DECODE_OWN_TASK : DECODE_TASK;
-  transfer_decode(L, codec, &task->payload, runs ? decoding : DECODE_RESULT);
-  if (task->input) push_input(L, codec, task);
-  return lua_gettop(L) - top;
+int driver_push_call(lua_State *L, struct codec *codec, const struct task *task,
+                     enum call_use use) {
+  int count = call_push(L, codec, task, use);
+  return task->input ? count + push_input(L, codec, task) : count;
 }
 
 /* A stage that returns a future goes on to follow it, and a `finally` ends as its input did. */
@@ -85,23 +83,28 @@ static int run_body(lua_State *L) {
   struct run *run = lua_touserdata(L, 1);
   struct task *task = run->task;
   struct codec *codec = &run->interpreter->codec;
-  if (run->interpreter->worker) search_path_apply(L, codec, task->search_path);
+  const struct heading *heading = task_heading(task);
+  bool is_inline = heading->sender == codec->id && run->interpreter->activation->outer;
+  /* Applying the path that it already has would undo what the task outside has changed since. */
+  bool has_path =
+      !heading->search_path || (is_inline && heading->search_path == codec->search_path);
+  if (!has_path && run->interpreter->worker) search_path_apply(L, codec, heading->search_path);
   if (run->has_hooks) run_before(L, run);
-  int count = driver_push_call(L, codec, task, true);
+  int count = driver_push_call(L, codec, task, is_inline ? CALL_INLINE : CALL_RUN);
   /* A handle to the worker's own pool does not keep it running, but the payload's mention does. */
   if (!task_is_series(task) && !task->payload.has_handles) task_release_inputs(task);
-  if (lua_type(L, 2) == LUA_TSTRING) {
+  if (!heading->function && lua_type(L, 2) == LUA_TSTRING) {
     lua_pushvalue(L, 2);
     exports_resolve_task(L, codec);
     lua_replace(L, 2);
   }
   lua_copy(L, 2, 1);
   lua_call(L, count - 1, LUA_MULTRET);
-  luaL_checkstack(L, LUA_MINSTACK, "too many results");
+  int last = lua_gettop(L);
+  if (last > LUA_MINSTACK / 2) luaL_checkstack(L, LUA_MINSTACK, "too many results");
   run->outcome->followed = object_retain(future_to_follow(L, task, 2));
   if (run->outcome->followed || task_is_series(task)) return 0;
-  struct encoding results = {
-      .first = 2, .count = lua_gettop(L) - 1, .noun = "result", .is_numbered = true};
+  struct encoding results = {.first = 2, .count = last - 1, .noun = "result", .is_numbered = true};
   transfer_encode(L, codec, &results, &run->outcome->result);
   return 0;
 }
@@ -147,7 +150,7 @@ static int restore_search_path(lua_State *L) {
 }
 
 static struct interpreter *find_interpreter(const struct task *task, void *where) {
-  if (where) return (struct interpreter *)codec_find(where);
+  if (!task->worker) return (struct interpreter *)codec_find(where);
   const struct workplace *workplace = task->worker->driver_state;
   return workplace->engine->interpreter;
 }
@@ -161,8 +164,8 @@ void driver_run(struct task *task, void *where, struct outcome *outcome) {
   struct run run = {interpreter, task, outcome, LUA_NOREF,
                     worker && worker->pool == pool && setup->has_task_hooks};
   struct search_path *current = interpreter->codec.search_path;
-  void *outer_path =
-      where && worker && current != task->search_path ? object_retain(current) : NULL;
+  const struct search_path *path = task_heading(task)->search_path;
+  void *outer_path = where && worker && path && path != current ? object_retain(current) : NULL;
   struct activation activation;
   activation_begin(interpreter, &activation, task, &task->stop);
   perform(L, &run);

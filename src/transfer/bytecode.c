@@ -173,6 +173,8 @@ static void visit_instruction(const struct prototype *prototype, size_t index,
     default: return;
   }
   if (root == NOT_OURS) return;
+  if (instruction.opcode == OP_SETUPVAL && visitor->assigns)
+    visitor->assigns(visitor->context, root);
   const struct text *constants = (const struct text *)prototype->constants.bytes;
   struct text name = {0};
   if (constant < prototype->constants.size / sizeof *constants) name = constants[constant];

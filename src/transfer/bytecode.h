@@ -15,6 +15,8 @@ struct bytecode_visitor {
   /* It assigns to such a field; or, with a NULL name, uses the upvalue in a way that could. */
   void (*may_write)(void *context, int upvalue, const char *name, size_t size);
   void *context;
+  /* Optional: it assigns to the upvalue itself. */
+  void (*assigns)(void *context, int upvalue);
 };
 
 /* Both return false for anything that is not a whole dump, and when memory runs out. */

@@ -81,6 +81,10 @@ static void note_write(void *reads, int upvalue, const char *name, size_t size) 
   note_use(reads, (struct read){(uint8_t)(upvalue + 1), true, name, size});
 }
 
+static void note_assignment(void *reads, int upvalue) {
+  ((struct reads *)reads)->code->traits[upvalue + 1] |= UPVALUE_ASSIGNED;
+}
+
 static int compare_reads(const void *first, const void *second) {
   const struct read *left = first;
   const struct read *right = second;
@@ -121,7 +125,7 @@ static bool store_globals(struct code *code, struct read *reads, size_t count) {
 
 static bool read_dump(struct code *code, const char *dump, size_t size) {
   struct reads reads = {.code = code};
-  struct bytecode_visitor visitor = {note_read, note_write, &reads};
+  struct bytecode_visitor visitor = {note_read, note_write, &reads, note_assignment};
   bool is_read =
       bytecode_visit(dump, size, &visitor) && !reads.list.failed &&
       store_globals(code, (struct read *)reads.list.bytes, reads.list.size / sizeof(struct read));
@@ -172,6 +176,13 @@ struct code *code_analyse(lua_State *L, struct codec *codec, int index) {
   lua_copy(L, index, -2);
   codec_remember(L, codec, TABLE_CODE_OF_CLOSURE);
   return code;
+}
+
+void code_remember(lua_State *L, const struct codec *codec, struct code *code) {
+  lua_pushvalue(L, -1);
+  void **keeper = keeper_new(L);
+  *keeper = object_retain(code);
+  codec_remember(L, codec, TABLE_CODE_OF_CLOSURE);
 }
 
 static void load_factory(lua_State *L, struct codec *codec, const struct code *code) {

@@ -17,7 +17,8 @@ struct code_global {
 enum upvalue_trait {
   UPVALUE_IS_ENV = 1,  /* its name is _ENV */
   UPVALUE_UNNAMED = 2, /* the code is stripped, so only its value can tell */
-  UPVALUE_WRITTEN = 4
+  UPVALUE_WRITTEN = 4, /* it or one of its fields may be */
+  UPVALUE_ASSIGNED = 8
 };
 
 struct code {
@@ -36,6 +37,9 @@ struct code {
  * the cache, and returns NULL for a closure that it has not seen. */
 struct code *code_find(lua_State *L, struct codec *codec, int index);
 struct code *code_analyse(lua_State *L, struct codec *codec, int index);
+
+/* Tells the cache the code of the closure on top. */
+void code_remember(lua_State *L, const struct codec *codec, struct code *code);
 
 /* Pushes a new closure, whose upvalues the caller sets. `code` is only read on a cache miss. */
 void code_push_closure(lua_State *L, struct codec *codec, uint64_t id, const struct code *code);

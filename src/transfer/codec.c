@@ -3,6 +3,8 @@
 #include <lualib.h>
 #include <stdlib.h>
 
+#include "transfer/call.h"
+
 #define CACHE_ENTRIES 2048
 #define CACHE_BYTES ((size_t)4 << 20)
 #define BYTE_ALLOWANCE ((size_t)48 << 20)
@@ -57,7 +59,6 @@ void *codec_open(lua_State *L, size_t size) {
   struct codec *codec = memset(lua_newuserdatauv(L, size, 0), 0, size);
   codec->id = unique_number();
   codec->scope = LUA_NOREF;
-  codec->last_constant = &registry_key; /* which no Lua value is */
   for (int table = 0; table < TABLE_COUNT; table++) {
     push_initial_table(L, table);
     codec->references[table] = luaL_ref(L, LUA_REGISTRYINDEX);
@@ -72,6 +73,7 @@ void codec_register(lua_State *L) { lua_rawsetp(L, LUA_REGISTRYINDEX, &registry_
 
 void codec_close(struct codec *codec) {
   codec->closed = true;
+  call_forget_envelopes(codec);
   object_release(codec->search_path);
   codec->search_path = NULL;
 }

@@ -11,7 +11,9 @@ enum codec_table {
   TABLE_CODE_OF_CLOSURE, /* weak keys */
   TABLE_IDENTITY_OF,     /* weak keys: a metatable or its copy -> identity */
   TABLE_GUARDED,         /* weak keys: a module -> function that says why it cannot cross now */
+  TABLE_FROZEN,          /* weak keys: function -> its record; see transfer/frozen.c */
   TABLE_ORIGINAL_OF,     /* weak values: identity -> the metatable made here */
+  TABLE_THAWED,          /* weak values: a frozen function's id -> the record of its copy */
   TABLE_HANDLES,         /* weak values: object -> handle */
   TABLE_CODE_OF_DUMP,
   TABLE_FACTORIES,      /* code id -> chunk that makes its closures */
@@ -20,7 +22,7 @@ enum codec_table {
   TABLE_WORKER_GLOBALS, /* the globals as `init` left them */
   TABLE_SHARED,         /* parcel -> its value here, and a keeper; see transfer/shared.c */
   TABLE_LENT,           /* loan -> its string */
-  TABLE_LAST_CONSTANT,  /* keeps `last_constant` */
+  TABLE_LAST_CONSTANT,  /* the record of `last_constant` */
   TABLE_ERROR_METATABLE,
   TABLE_ENVIRONMENT_METATABLE,
   TABLE_LOADED,
@@ -38,10 +40,20 @@ struct cache_load {
   size_t bytes;
 };
 
+#define SIGHTING_SLOTS 32
+#define KEPT_ENVELOPES 4
+
+/* How often a function has crossed without being frozen. */
+struct sighting {
+  uint64_t key;
+  unsigned count;
+};
+
 struct codec {
   uint64_t id;
   bool closed;
   bool has_guards;
+  bool sees_debug_writes; /* the debug library calls codec_distrust when it changes an upvalue */
   bool sweeps_shared;
   int references[TABLE_COUNT];
   const void *globals;
@@ -57,9 +69,14 @@ struct codec {
   const void *running_function;
   struct code *running_code;
 
-  /* The last function without upvalues that was sent from here, with its code. */
+  /* The last frozen function that was sent from here, of those that nothing can change. */
   const void *last_constant;
-  struct code *last_constant_code;
+  struct frozen *last_frozen;
+  struct sighting sightings[SIGHTING_SLOTS];
+  unsigned epoch; /* what was frozen in an earlier one is not used again */
+
+  struct envelope *envelopes[KEPT_ENVELOPES]; /* the newest first */
+  unsigned envelope_generation;
 
   bool keeps_no_loans; /* its heap is limited, and must not pay for other states' memory */
   struct loan *loans;
@@ -84,6 +101,12 @@ void *codec_open(lua_State *L, size_t size);
 /* Pops that userdata, and makes it the one that codec_find finds. */
 void codec_register(lua_State *L);
 void codec_close(struct codec *codec);
+
+/* Something has changed that a frozen function may depend on, and that no witness watches. */
+static inline void codec_distrust(struct codec *codec) {
+  codec->epoch++;
+  codec->last_frozen = NULL;
+}
 
 /* NULL if this state has none yet. */
 struct codec *codec_find(lua_State *L);

@@ -158,6 +158,7 @@ static bool begin_function(struct decoder *decoder) {
   struct code *code = (struct code *)message_object(decoder->message, head.object);
   code_push_closure(L, decoder->codec, head.code_id, code);
   remember(decoder, head.note);
+  if (decoder->decoding == DECODE_FROZEN) code_remember(L, decoder->codec, code);
   if (is_task) {
     decoder->codec->running_function = lua_topointer(L, -1);
     decoder->codec->running_code = code;
@@ -239,17 +240,43 @@ static bool begin_rare(struct decoder *decoder, enum tag tag) {
   return false;
 }
 
+/* Pushes a value that needs nothing but its own bytes, and returns its end; or else NULL. */
+static inline __attribute__((always_inline)) const char *push_simple(lua_State *L, const char *at) {
+  union {
+    lua_Integer integer;
+    lua_Number number;
+  } body;
+  enum tag tag = (uint8_t)*at++;
+  if (tag == TAG_INTEGER || tag == TAG_FLOAT) {
+    memcpy(&body, at, sizeof body);
+    if (tag == TAG_INTEGER)
+      lua_pushinteger(L, body.integer);
+    else
+      lua_pushnumber(L, body.number);
+    return at + sizeof body;
+  }
+  if (tag == TAG_SHORT_STRING) {
+    lua_pushlstring(L, at + 1, (uint8_t)*at);
+    return at + 1 + (uint8_t)*at;
+  }
+  if (tag > TAG_TRUE) return NULL;
+  if (tag == TAG_NIL)
+    lua_pushnil(L);
+  else
+    lua_pushboolean(L, tag == TAG_TRUE);
+  return at;
+}
+
 /* Pushes the next value, or gives it a frame and returns true. */
-static inline bool begin(struct decoder *decoder) {
+static inline __attribute__((always_inline)) bool begin(struct decoder *decoder) {
   lua_State *L = decoder->state;
+  const char *end = push_simple(L, decoder->at);
+  if (end) {
+    decoder->at = end;
+    return false;
+  }
   enum tag tag = TAKE(decoder, uint8_t);
   switch (tag) {
-    case TAG_NIL: lua_pushnil(L); return false;
-    case TAG_FALSE:
-    case TAG_TRUE: lua_pushboolean(L, tag == TAG_TRUE); return false;
-    case TAG_INTEGER: lua_pushinteger(L, TAKE(decoder, lua_Integer)); return false;
-    case TAG_FLOAT: lua_pushnumber(L, TAKE(decoder, lua_Number)); return false;
-    case TAG_SHORT_STRING: push_short_string(decoder); return false;
     case TAG_WORD: lua_pushvalue(L, decoder->words + TAKE(decoder, uint8_t)); return false;
     case TAG_NEW_WORD: {
       int slot = decoder->words + TAKE(decoder, uint8_t);
@@ -368,16 +395,13 @@ static void push_value(struct decoder *decoder) {
   }
 }
 
-/* A message that fits inline cannot nest deeply enough to need more frames. */
+/* Returns how many slots it has taken. */
 static int reserve_slots(struct decoder *decoder, int count) {
   lua_State *L = decoder->state;
   const struct message *message = decoder->message;
   int notes = message->note_count < NOTES_ON_STACK ? (int)message->note_count : NOTES_ON_STACK;
-  int slots = message->size <= MESSAGE_INLINE_SIZE && notes == 0
-                  ? 0
-                  : 2 + notes + WORD_SLOTS * message->has_words;
+  int slots = 2 + notes + WORD_SLOTS * message->has_words;
   luaL_checkstack(L, slots + count + LUA_MINSTACK, "too many values to transfer");
-  if (slots == 0) return 0;
   decoder->base = lua_gettop(L) + 1;
   decoder->words = decoder->base + 2 + notes;
   lua_settop(L, decoder->base - 1 + slots);
@@ -388,24 +412,28 @@ static int reserve_slots(struct decoder *decoder, int count) {
   return slots;
 }
 
+static __attribute__((noinline)) void push_rest(struct decoder *decoder, int count) {
+  struct frame frames[FIRST_FRAMES];
+  decoder->frames = frames;
+  decoder->frame_room = FIRST_FRAMES;
+  int slots = reserve_slots(decoder, count);
+  for (int i = 0; i < count; i++) push_value(decoder);
+  if (count == 1)
+    lua_copy(decoder->state, -1, decoder->base);
+  else
+    lua_rotate(decoder->state, decoder->base, -slots);
+  lua_pop(decoder->state, slots);
+}
+
 int transfer_decode(lua_State *L, struct codec *codec, const struct message *message,
                     enum decoding decoding) {
-  struct frame frames[FIRST_FRAMES];
-  struct decoder decoder = {L,
-                            codec,
-                            message,
-                            decoding,
-                            message_bytes(message),
-                            .frames = frames,
-                            .frame_room = FIRST_FRAMES};
   int count = decoding == DECODE_FIRST_RESULT ? 1 : (int)message->value_count;
-  int slots = reserve_slots(&decoder, count);
-  if (count > (int)message->value_count) lua_pushnil(L);
-  for (int i = 0; i < count && message->value_count > 0; i++) push_value(&decoder);
-  if (slots > 0) {
-    lua_rotate(L, decoder.base, -slots);
-    lua_pop(L, slots);
-  }
+  int left = count;
+  const char *at = message->value_count > 0 ? message_bytes(message) : &(char){TAG_NIL};
+  if (!lua_checkstack(L, count + LUA_MINSTACK))
+    luaL_error(L, "stack overflow (too many values to transfer)");
+  for (const char *end; left > 0 && (end = push_simple(L, at)); left--) at = end;
+  if (left > 0) push_rest(&(struct decoder){L, codec, message, decoding, .at = at}, left);
   return count;
 }
 
@@ -414,8 +442,7 @@ static int decode_owned(lua_State *L) {
 }
 
 int transfer_decode_and_clear(lua_State *L, struct codec *codec, struct message *message) {
-  bool owns_nothing = message->size <= MESSAGE_INLINE_SIZE && message->object_count == 0;
-  if (owns_nothing) return transfer_decode(L, codec, message, DECODE_RESULT);
+  if (message_owns_nothing(message)) return transfer_decode(L, codec, message, DECODE_RESULT);
   int count = (int)message->value_count;
   lua_pushcfunction(L, decode_owned);
   lua_pushlightuserdata(L, message);

@@ -5,9 +5,13 @@
 #include "transfer/handle.h"
 #include "transfer/loan.h"
 #include "transfer/shared.h"
+#include "transfer/witness.h"
 
 /* Set in `seen` while a value's `__transfer` results are being written. */
 #define IN_PROGRESS ((uint64_t)1 << 63)
+
+/* A frozen function lives as long as any of its futures, and so must be small. */
+#define LONGEST_FROZEN_STRING 1024
 
 uint64_t *encoder_seen(struct encoder *encoder, const void *address, unsigned variant) {
   return allocated(encoder->state, seen_slot(&encoder->seen, (uintptr_t)address | variant));
@@ -39,15 +43,23 @@ uint32_t encoder_add_object(struct encoder *encoder, void *object) {
   return (uint32_t)(encoder->objects.size / sizeof object) - 1;
 }
 
-void encoder_anchor(struct encoder *encoder, int index) {
+int encoder_anchor(struct encoder *encoder, int index) {
   lua_State *L = encoder->state;
-  if (!lua_topointer(L, index)) return;
+  if (!lua_topointer(L, index)) return 0;
   lua_pushvalue(L, index);
   if (lua_isnil(L, encoder->anchor)) {
     lua_newtable(L);
     lua_replace(L, encoder->anchor);
   }
-  lua_rawseti(L, encoder->anchor, (lua_Integer)lua_rawlen(L, encoder->anchor) + 1);
+  int place = (int)lua_rawlen(L, encoder->anchor) + 1;
+  lua_rawseti(L, encoder->anchor, place);
+  return place;
+}
+
+void encoder_give_up(struct encoder *encoder) {
+  encoder->has_given_up = true;
+  lua_pushnil(encoder->state);
+  raise_top(encoder->state);
 }
 
 struct frame *encoder_push_frame(struct encoder *encoder, enum frame_kind kind, size_t head) {
@@ -75,7 +87,10 @@ void encoder_check_guard(struct encoder *encoder, int index) {
   lua_State *L = encoder->state;
   if (!encoder->codec->has_guards) return;
   lua_pushvalue(L, index);
-  if (codec_lookup(L, encoder->codec, TABLE_GUARDED) != LUA_TNIL) lua_call(L, 0, 1);
+  if (codec_lookup(L, encoder->codec, TABLE_GUARDED) != LUA_TNIL) {
+    encoder_give_up_freezing(encoder);
+    lua_call(L, 0, 1);
+  }
   if (lua_isstring(L, -1)) encoder_refuse(encoder, index, lua_tostring(L, -1));
   lua_pop(L, 1);
 }
@@ -108,6 +123,8 @@ bool encoder_write_named(struct encoder *encoder, bool thorough) {
     return false;
   }
   encoder_check_guard(encoder, index);
+  if (encoder->encoding->witnesses) witness_name(encoder);
+  encoder->encoding->names_anything = true;
   size_t size;
   const char *name = lua_tolstring(L, -1, &size);
   encoder_write(encoder, TAG_NAMED, &size, sizeof size);
@@ -135,6 +152,7 @@ static void drop_loans(const struct encoder *encoder) {
 static void write_long_string(struct encoder *encoder) {
   size_t size;
   const char *text = lua_tolstring(encoder->state, -1, &size);
+  if (size > LONGEST_FROZEN_STRING) encoder_give_up_freezing(encoder);
   uint64_t *head = encoder_seen(encoder, text, 0);
   if (*head) {
     encoder_write_again(encoder, TAG_AGAIN, *head);
@@ -162,6 +180,7 @@ static void call_transfer(struct encoder *encoder, int value) {
 bool encoder_begin_rebuild(struct encoder *encoder) {
   lua_State *L = encoder->state;
   int value = lua_gettop(L) - 1;
+  if (encoder->encoding->avoids_code || encoder->encoding->witnesses) encoder_give_up(encoder);
   lua_getmetatable(L, value);
   encoder->rebuilt_metatable = lua_topointer(L, -1);
   lua_pop(L, 1);
@@ -196,6 +215,7 @@ static bool begin_userdata(struct encoder *encoder) {
   lua_State *L = encoder->state;
   const struct handle *handle = handle_test(L, -1);
   if (handle && handle->kind != OBJECT_INTERNAL) {
+    encoder_give_up_freezing(encoder);
     uint32_t number = encoder_add_object(encoder, handle_object(L, handle));
     encoder_write(encoder, TAG_HANDLE, &number, sizeof number);
     if (handle->kind == OBJECT_FUTURE && !encoder->encoding->is_one_way) handle_remember(L, -1);
@@ -263,19 +283,20 @@ static bool seal(struct encoder *encoder) {
   return true;
 }
 
-/* Takes the encoder, then the values that are left. */
+/* Takes the encoder, then the values that are left. Returns the anchor. */
 static int write_rest(lua_State *L) {
   struct encoder *encoder = lua_touserdata(L, 1);
   int last = lua_gettop(L);
   lua_pushnil(L);
   encoder->anchor = last + 1;
+  if (encoder->encoding->witnesses) encoder_anchor(encoder, 2);
   for (int index = 2; index <= last; index++, encoder->position++) {
     if (encoder_write_simple(encoder, index)) continue;
     lua_pushvalue(L, index);
     write_value(encoder);
   }
   if (!seal(encoder)) raise_out_of_memory(L);
-  return 0;
+  return 1;
 }
 
 static int write_rest_protected(struct encoder *encoder) {
@@ -284,11 +305,32 @@ static int write_rest_protected(struct encoder *encoder) {
   lua_pushcfunction(L, write_rest);
   lua_pushlightuserdata(L, encoder);
   for (int i = encoder->position; i < encoding->count; i++) lua_pushvalue(L, encoding->first + i);
-  return lua_pcall(L, 1 + encoding->count - encoder->position, 0, 0);
+  return lua_pcall(L, 1 + encoding->count - encoder->position, encoding->witnesses != NULL, 0);
 }
 
-void transfer_encode(lua_State *L, struct codec *codec, struct encoding *encoding,
-                     struct message *message) {
+static inline char *put_inline(char *at, const char *end, lua_State *L, int index) {
+  int type = lua_type(L, index);
+  if (type < LUA_TSTRING) return at + LARGEST_SCALAR <= end ? put_scalar(at, L, index, type) : NULL;
+  size_t size = MESSAGE_INLINE_SIZE;
+  const char *text = type == LUA_TSTRING ? lua_tolstring(L, index, &size) : NULL;
+  if (!text || 2 + size > (size_t)(end - at)) return NULL;
+  at = put_tagged(at, TAG_SHORT_STRING, &(uint8_t){(uint8_t)size}, 1);
+  return (char *)memcpy(at, text, size) + size;
+}
+
+bool transfer_encode_inline(lua_State *L, int first, int count, struct message *message) {
+  char *start = message->inline_bytes;
+  char *at = start;
+  for (int i = 0; at && i < count; i++)
+    at = put_inline(at, start + MESSAGE_INLINE_SIZE, L, first + i);
+  if (!at) return false;
+  message->size = (size_t)(at - start);
+  message->value_count = (uint32_t)count;
+  return true;
+}
+
+static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
+                                             struct encoding *encoding, struct message *message) {
   char bytes[512];
   struct note notes[4];
   void *objects[8];
@@ -301,7 +343,7 @@ void transfer_encode(lua_State *L, struct codec *codec, struct encoding *encodin
   encoder.position = 0;
   encoder.stack_room = 0;
   encoder.has_fresh_exports = false;
-  encoder.sets_metatables = false;
+  encoder.has_given_up = false;
   encoder.has_loans = false;
   encoder.table_count = 0;
   encoder.plain_metatable = NULL;
@@ -313,8 +355,6 @@ void transfer_encode(lua_State *L, struct codec *codec, struct encoding *encodin
   encoder.seen.count = 0;
   encoder.seen.table = NULL;
   luaL_checkstack(L, encoding->count + 2, "too many values to transfer");
-  if (encoding->count > 0 && lua_topointer(L, encoding->first) == codec->last_constant)
-    encoder_write_last_constant(&encoder);
   while (encoder.position < encoding->count &&
          encoder_write_simple(&encoder, encoding->first + encoder.position)) {
     encoder.position++;
@@ -327,6 +367,15 @@ void transfer_encode(lua_State *L, struct codec *codec, struct encoding *encodin
   buffer_free(&encoder.objects);
   buffer_free(&encoder.frames);
   seen_free(&encoder.seen);
-  if (!is_sealed && is_simple) raise_out_of_memory(L);
-  if (!is_sealed) raise_top(L);
+  if (is_sealed) return true;
+  if (is_simple) raise_out_of_memory(L);
+  if (!encoder.has_given_up) raise_top(L);
+  lua_pop(L, 1);
+  return false;
+}
+
+bool transfer_encode(lua_State *L, struct codec *codec, struct encoding *encoding,
+                     struct message *message) {
+  return transfer_encode_inline(L, encoding->first, encoding->count, message) ||
+         encode(L, codec, encoding, message);
 }

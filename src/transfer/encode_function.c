@@ -1,35 +1,19 @@
 /* Lua functions, with their upvalues and the globals that they name. */
 #include <lualib.h>
 
-#include "transfer/encoder.h"
+#include "transfer/environment.h"
 #include "transfer/exports.h"
 #include "transfer/standard.h"
+#include "transfer/witness.h"
 
 #define LONGEST_INTERNED_STRING 40
 
 static size_t write_head(struct encoder *encoder, struct code *code) {
   if (encoder->position == 0 && encoder->frames.size == 0) encoder->encoding->label = &code->label;
-  encoder->sets_metatables |= code->sets_metatables;
+  encoder->encoding->sets_metatables |= code->sets_metatables;
   struct function_head head = {0, encoder_add_object(encoder, code), code->id,
                                (uint8_t)code->upvalue_count};
   return encoder_write(encoder, TAG_FUNCTION, &head, sizeof head);
-}
-
-void encoder_write_last_constant(struct encoder *encoder) {
-  const struct codec *codec = encoder->codec;
-  *seen_slot(&encoder->seen, (uintptr_t)codec->last_constant) =
-      write_head(encoder, codec->last_constant_code);
-  encoder->position++;
-}
-
-/* Without upvalues a function keeps nothing else alive, and is sent the same way every time. */
-static void remember_constant(const struct encoder *encoder, int index, struct code *code) {
-  lua_State *L = encoder->state;
-  if (lua_topointer(L, index) == encoder->codec->running_function) return; /* see code_find */
-  lua_pushvalue(L, index);
-  codec_replace_table(L, encoder->codec, TABLE_LAST_CONSTANT);
-  encoder->codec->last_constant = lua_topointer(L, index);
-  encoder->codec->last_constant_code = code;
 }
 
 bool encoder_begin_function(struct encoder *encoder) {
@@ -43,11 +27,10 @@ bool encoder_begin_function(struct encoder *encoder) {
   }
   struct code *code = code_find(L, encoder->codec, index);
   if (!code && encoder_write_named(encoder, false)) return false;
+  if (encoder->encoding->avoids_code) encoder_give_up(encoder);
   if (!code) code = code_analyse(L, encoder->codec, index);
   *seen = write_head(encoder, code);
   if (code->upvalue_count == 0) {
-    if (encoder->position == 0 && encoder->frames.size == 0)
-      remember_constant(encoder, index, code);
     lua_pop(L, 1);
     return false;
   }
@@ -97,11 +80,9 @@ static bool is_environment(const struct encoder *encoder, unsigned traits) {
   lua_State *L = encoder->state;
   if (!(traits & (UPVALUE_IS_ENV | UPVALUE_UNNAMED)) || !lua_istable(L, -1)) return false;
   if (lua_topointer(L, -1) == encoder->codec->globals) return true;
+  if (environment_is_private(L, encoder->codec, -1)) return true;
   if (!lua_getmetatable(L, -1)) return false;
-  codec_push_table(L, encoder->codec, TABLE_ENVIRONMENT_METATABLE);
-  bool is_private = lua_rawequal(L, -1, -2);
-  lua_pop(L, 2);
-  if (is_private) return true;
+  lua_pop(L, 1);
   if (!leads_to_globals(encoder)) return false;
   bool is_module = exports_push_name(L, encoder->codec, lua_gettop(L));
   lua_pop(L, is_module);
@@ -135,6 +116,7 @@ static void begin_environment(struct encoder *encoder, struct frame *frame, bool
   }
   frame->environment = *seen;
   frame->part = PART_GLOBAL;
+  encoder->encoding->names_anything = true;
   if (frame->code->traits[frame->upvalue] & UPVALUE_WRITTEN) make_private(encoder, frame);
   encoder_write(encoder, TAG_GLOBALS, NULL, 0);
 }
@@ -143,6 +125,7 @@ static bool begin_upvalue(struct encoder *encoder, struct frame *frame) {
   lua_State *L = encoder->state;
   lua_getupvalue(L, frame->slot, ++frame->upvalue);
   bool has_globals = is_environment(encoder, frame->code->traits[frame->upvalue]);
+  if (encoder->encoding->witnesses) witness_upvalue(encoder, frame, has_globals);
   bool is_joined = write_join(encoder, frame, has_globals);
   if (has_globals) {
     begin_environment(encoder, frame, is_joined);
@@ -202,6 +185,7 @@ static bool begin_global(struct encoder *encoder, struct frame *frame) {
   const struct code_global *global = &frame->code->globals[frame->next_global++];
   if (global->upvalue != frame->upvalue || global->is_assigned) return false;
   lua_pushstring(L, global->name);
+  if (encoder->encoding->witnesses) witness_global(encoder, frame->slot + 1, global);
   bool is_computed = push_global(encoder, frame->slot + 1);
   if (is_receivers_own(encoder, global) || is_already_sent(encoder, frame)) {
     lua_pop(L, 2);

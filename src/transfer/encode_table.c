@@ -57,6 +57,7 @@ bool encoder_begin_table(struct encoder *encoder) {
   if (is_metatable && write_error_metatable(encoder)) return false;
   bool may_have_name = !encoder->has_fresh_exports || exports_may_name(encoder->codec, address);
   if (may_have_name && encoder_write_named(encoder, false)) return false;
+  encoder_give_up_freezing(encoder);
   if (++encoder->table_count == TABLES_BEFORE_WORDS)
     memset(encoder->words, 0, sizeof encoder->words);
   if (inspect_metatable(encoder)) return encoder_begin_rebuild(encoder);
@@ -110,7 +111,7 @@ static void end_fields(struct encoder *encoder, const struct frame *frame) {
   memcpy(encoder->bytes.bytes + frame->head + offsetof(struct table_head, array_count), counts,
          sizeof counts);
   bool is_marker = frame->is_variable && frame->array_count == 0 &&
-                   (frame->pair_count == 0 || encoder->sets_metatables);
+                   (frame->pair_count == 0 || encoder->encoding->sets_metatables);
   if (frame->is_class || is_marker) write_identity(encoder, frame->slot, frame->head);
 }
 

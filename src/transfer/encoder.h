@@ -48,7 +48,7 @@ struct encoder {
   size_t table_count;
   bool has_loans;
   bool has_fresh_exports;
-  bool sets_metatables;          /* a function so far names setmetatable */
+  bool has_given_up;
   const void *plain_metatable;   /* the last one found to have neither __gc nor __transfer */
   const void *rebuilt_metatable; /* of the last value with a __transfer, which will be given it */
   struct buffer bytes;
@@ -71,7 +71,16 @@ uint64_t *encoder_seen(struct encoder *encoder, const void *address, unsigned va
 struct note *encoder_note(struct encoder *encoder, size_t head);
 void encoder_write_again(struct encoder *encoder, enum tag tag, size_t head);
 uint32_t encoder_add_object(struct encoder *encoder, void *object);
-void encoder_anchor(struct encoder *encoder, int index);
+
+/* Returns the value's place in the anchor, or 0 if it needs none. */
+int encoder_anchor(struct encoder *encoder, int index);
+
+_Noreturn void encoder_give_up(struct encoder *encoder);
+
+/* For a value that a run could change, or that needs the program's code in order to cross. */
+static inline void encoder_give_up_freezing(struct encoder *encoder) {
+  if (encoder->encoding->witnesses) encoder_give_up(encoder);
+}
 
 /* Raises if a guard says that the module at a positive index cannot cross by name now. */
 void encoder_check_guard(struct encoder *encoder, int index);
@@ -83,8 +92,6 @@ bool encoder_begin_table(struct encoder *encoder);
 void encoder_continue_table(struct encoder *encoder);
 bool encoder_begin_function(struct encoder *encoder);
 
-/* Writes the first value, which is the codec's `last_constant`. Never raises. */
-void encoder_write_last_constant(struct encoder *encoder);
 void encoder_continue_function(struct encoder *encoder);
 
 /* Begins the value on top, whose `__transfer` is above it. */
@@ -129,34 +136,46 @@ static inline void encoder_write_short_string(struct encoder *encoder, const cha
   buffer_add(&encoder->bytes, text, size);
 }
 
+#define LARGEST_SCALAR (1 + sizeof(uint64_t))
+
+static inline char *put_tagged(char *at, enum tag tag, const void *body, size_t size) {
+  *at = (char)tag;
+  if (size > 0) memcpy(at + 1, body, size);
+  return at + 1 + size;
+}
+
+/* Takes a value's type, which is below LUA_TSTRING, and room for LARGEST_SCALAR. Returns its end.
+ */
+static inline __attribute__((always_inline)) char *put_scalar(char *at, lua_State *L, int index,
+                                                              int type) {
+  if (type == LUA_TNUMBER && lua_isinteger(L, index)) {
+    return put_tagged(at, TAG_INTEGER, &(lua_Integer){lua_tointeger(L, index)},
+                      sizeof(lua_Integer));
+  }
+  if (type == LUA_TNUMBER) {
+    return put_tagged(at, TAG_FLOAT, &(lua_Number){lua_tonumber(L, index)}, sizeof(lua_Number));
+  }
+  if (type == LUA_TBOOLEAN)
+    return put_tagged(at, lua_toboolean(L, index) ? TAG_TRUE : TAG_FALSE, NULL, 0);
+  if (type == LUA_TNIL) return put_tagged(at, TAG_NIL, NULL, 0);
+  return put_tagged(at, TAG_POINTER, &(void *){lua_touserdata(L, index)}, sizeof(void *));
+}
+
 /* Writes a value that has no parts and no identity, without popping it. Never raises. */
 static inline __attribute__((always_inline)) bool encoder_write_simple(struct encoder *encoder,
                                                                        int index) {
   lua_State *L = encoder->state;
-  switch (lua_type(L, index)) {
-    case LUA_TNUMBER:
-      if (lua_isinteger(L, index)) {
-        encoder_write(encoder, TAG_INTEGER, &(lua_Integer){lua_tointeger(L, index)},
-                      sizeof(lua_Integer));
-      } else {
-        encoder_write(encoder, TAG_FLOAT, &(lua_Number){lua_tonumber(L, index)},
-                      sizeof(lua_Number));
-      }
-      return true;
-    case LUA_TSTRING: {
-      size_t size;
-      const char *text = lua_tolstring(L, index, &size);
-      if (size >= LONG_STRING) return false;
-      encoder_write_short_string(encoder, text, (uint8_t)size);
-      return true;
-    }
-    case LUA_TNIL: encoder_write(encoder, TAG_NIL, NULL, 0); return true;
-    case LUA_TBOOLEAN:
-      encoder_write(encoder, lua_toboolean(L, index) ? TAG_TRUE : TAG_FALSE, NULL, 0);
-      return true;
-    case LUA_TLIGHTUSERDATA:
-      encoder_write(encoder, TAG_POINTER, &(void *){lua_touserdata(L, index)}, sizeof(void *));
-      return true;
-    default: return false;
+  int type = lua_type(L, index);
+  if (type < LUA_TSTRING) {
+    struct buffer *bytes = &encoder->bytes;
+    char *room = buffer_extend(bytes, LARGEST_SCALAR);
+    if (room) bytes->size = (size_t)(put_scalar(room, L, index, type) - bytes->bytes);
+    return true;
   }
+  if (type != LUA_TSTRING) return false;
+  size_t size;
+  const char *text = lua_tolstring(L, index, &size);
+  if (size >= LONG_STRING) return false;
+  encoder_write_short_string(encoder, text, (uint8_t)size);
+  return true;
 }

@@ -6,6 +6,14 @@ void environment_push_private(lua_State *L, const struct codec *codec) {
   lua_setmetatable(L, -2);
 }
 
+bool environment_is_private(lua_State *L, const struct codec *codec, int index) {
+  if (!lua_getmetatable(L, index)) return false;
+  codec_push_table(L, codec, TABLE_ENVIRONMENT_METATABLE);
+  bool is_private = lua_rawequal(L, -1, -2);
+  lua_pop(L, 2);
+  return is_private;
+}
+
 /* Its upvalue is the set of hidden names. */
 static int index_unless_hidden(lua_State *L) {
   lua_pushvalue(L, 2);

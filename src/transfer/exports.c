@@ -222,3 +222,9 @@ bool exports_push_name(lua_State *L, const struct codec *codec, int index) {
   codec_remember(L, codec, TABLE_NAMES);
   return true;
 }
+
+const char *exports_push_task_name(lua_State *L, const struct codec *codec, int index) {
+  if (lua_type(L, index) == LUA_TSTRING) return lua_tostring(L, index);
+  if (exports_push_name(L, codec, index)) return exports_push_readable(L);
+  return lua_isfunction(L, index) ? "function" : "callable table";
+}

@@ -35,5 +35,8 @@ void exports_push_value(lua_State *L, const struct codec *codec, const char *nam
 /* Replaces a task's name on top, "module.function", with that function. */
 void exports_resolve_task(lua_State *L, const struct codec *codec);
 
+/* The name of a task that is no copied function. It stays on the stack. */
+const char *exports_push_task_name(lua_State *L, const struct codec *codec, int index);
+
 /* Pushes the name on top as a person would write it. */
 const char *exports_push_readable(lua_State *L);

@@ -15,7 +15,7 @@ static void remember_unfinalized(lua_State *L, struct handle *handle) {
 
 struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind) {
   if (kind != OBJECT_INTERNAL) codec_mind_memory(L, codec);
-  struct handle *handle = lua_newuserdatauv(L, sizeof *handle, kind == OBJECT_POOL);
+  struct handle *handle = lua_newuserdatauv(L, sizeof *handle, kind <= OBJECT_POOL);
   *handle =
       (struct handle){handle_kind_names, NULL, codec, process_generation(), kind, false, false};
   codec_push_table(L, codec, TABLE_HANDLE_METATABLES + kind);

@@ -15,7 +15,8 @@ struct handle {
 
 extern const char *const handle_kind_names[OBJECT_KIND_COUNT];
 
-/* Pushes an empty handle. Make it first, so that no object is unowned while Lua can raise. */
+/* Pushes an empty handle, which for a pool or a keeper has one user value. Make it first, so that
+ * no object is unowned while Lua can raise. */
 struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind);
 
 /* Gives the handle a new object's one reference, or raises if that is NULL. */

@@ -90,6 +90,7 @@ static const char *push_type(lua_State *L, int index) {
 
 void encoder_refuse(struct encoder *encoder, int index, const char *advice) {
   lua_State *L = encoder->state;
+  encoder_give_up_freezing(encoder);
   index = lua_absindex(L, index);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   push_path(encoder);

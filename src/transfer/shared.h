@@ -9,5 +9,6 @@ void shared_push(lua_State *L, struct codec *codec, struct parcel *parcel);
 /* Keeps the handle on top for as long as anyone else holds its object. */
 void shared_keep_handle(lua_State *L, struct codec *codec);
 
-/* Has each collection let go of the values, handles and loans that nobody else needs any more. */
+/* Has each collection let go of the values, handles, loans and envelopes that nobody else needs any
+ * more. */
 void shared_start_sweeping(lua_State *L, struct codec *codec);

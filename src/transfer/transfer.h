@@ -12,21 +12,34 @@ struct encoding {
   bool is_numbered;
   bool is_one_way;  /* its futures will not come back, so their handles need not be found again */
   bool to_own_pool; /* the receiver has run the same `init` */
+  const char *loaded_module; /* one that the value is to load, and so cannot mention by name */
+
+  /* With either, the encoder may give up. It does so before it has called any `__transfer`. */
+  bool avoids_code;            /* gives up at a function that it would have to copy */
+  struct witnesses *witnesses; /* freezes a function: see transfer/witness.h */
+
   /* Set to a borrowed label if the first value is a function that was copied. It lasts as long as
    * that function and the message do. */
   struct label *label;
-  const char *loaded_module; /* one that the value is to load, and so cannot mention by name */
+  bool names_anything;  /* set once a function has globals, or a value has crossed by name */
+  bool sets_metatables; /* set once a function names setmetatable */
 };
 
-/* Fills `message`, or raises and leaves it alone. */
-void transfer_encode(lua_State *L, struct codec *codec, struct encoding *encoding,
+/* Fills `message`; or leaves it empty, and raises or gives up and returns false. Having frozen a
+ * function, it pushes the table that its witnesses refer to. */
+bool transfer_encode(lua_State *L, struct codec *codec, struct encoding *encoding,
                      struct message *message);
+
+/* Returns false unless the values fit into the message itself, which then owns nothing. Never
+ * raises. */
+bool transfer_encode_inline(lua_State *L, int first, int count, struct message *message);
 
 enum decoding {
   DECODE_RESULT,
   DECODE_FIRST_RESULT, /* exactly one value */
   DECODE_TASK,         /* its first value is the function about to run */
   DECODE_OWN_TASK,     /* one that this state sent: it gets copies of its metatables too */
+  DECODE_FROZEN,       /* its functions will be encoded again, and keep their code for that */
   DECODE_HOOKS         /* the globals that its functions name become this state's */
 };
 

@@ -1,0 +1,321 @@
+local helpers = require("spec.support.helpers")
+local luapool = require("luapool")
+local testing = require("luapool.busted")
+
+-- Well past the point at which both sides begin to reuse a function.
+local OFTEN = 300
+
+-- Globals need a script of their own, since busted gives a spec a proxy for them.
+local function output_of(source)
+  local run = helpers.run_script(([[
+    local pool <close> = luapool.single()
+    local function often(...)
+      for _ = 1, %d do pool:invoke(...) end
+      print(pool:invoke(...))
+    end
+  ]]):format(OFTEN) .. source)
+  assert.equal("", run.stderr)
+  assert.equal(0, run.status)
+  return (run.stdout:gsub("%s+", " "):gsub(" $", ""))
+end
+
+describe("a function that is sent often", function()
+  local pool
+  before_each(function()
+    pool = testing.pool({ max = 1 })
+  end)
+
+  local function often(...)
+    for _ = 1, OFTEN do
+      pool:invoke(...)
+    end
+    return pool:invoke(...)
+  end
+
+  it("is decoded once, and not for each task", function()
+    local function is_known()
+      local state = luapool.worker().state
+      local was_known = state.last == is_known
+      state.last = is_known
+      return was_known
+    end
+    assert.is_true(often(is_known))
+  end)
+
+  it("has each new value of an upvalue, however much it looks like the last", function()
+    local value
+    local function read()
+      return value
+    end
+    local values = table.pack(1, 1.0, 0.0, -0.0, 0, false, nil, true, "1", ("x"):rep(50), 0 / 0, 1)
+    for i = 1, values.n do
+      value = values[i]
+      assert.equal(("%q"):format(value), ("%q"):format(pool:invoke(read)))
+      assert.equal(("%q"):format(value), ("%q"):format(often(read)))
+    end
+  end)
+
+  it("has the values that it was submitted with, while later ones wait beside it", function()
+    local gate, value, futures = luapool.promise(), 0, {}
+    local function read()
+      return value
+    end
+    helpers.hold(pool, gate)
+    for i = 1, 1000 do
+      value = i // 100
+      futures[i] = pool:submit(read)
+    end
+    gate:resolve()
+    for i, future in ipairs(futures) do
+      assert.equal(i // 100, future:get())
+    end
+  end)
+
+  it("follows changes to a helper, and to the helper's upvalues", function()
+    local factor = 2
+    local function helper(x)
+      return x * factor
+    end
+    local function task(x)
+      return helper(x)
+    end
+    assert.equal(10, often(task, 5))
+    factor = 3
+    assert.equal(15, pool:invoke(task, 5))
+    often(task, 5)
+    helper = math.sqrt
+    assert.equal(3.0, pool:invoke(task, 9))
+  end)
+
+  it("starts each task from the submitter's upvalues when it assigns to them", function()
+    local count, list = 0, {}
+    assert.equal(
+      1,
+      often(function()
+        local function add()
+          count = count + 1
+        end
+        add()
+        return count
+      end)
+    )
+    assert.equal(
+      1,
+      often(function()
+        list[#list + 1] = true
+        return #list
+      end)
+    )
+  end)
+
+  it("starts each task afresh when it changes itself through the debug library", function()
+    local debug, value = debug, "sent"
+    local function read()
+      return value
+    end
+    local function task(changes)
+      local before = read()
+      if changes then
+        debug.setupvalue(read, 1, "changed")
+      end
+      return before
+    end
+    often(task, false)
+    assert.equal("sent", pool:invoke(task, true))
+    assert.equal("sent", pool:invoke(task, false))
+  end)
+
+  it("forks itself as it is now, after the debug library has changed it", function()
+    local debug, value = debug, "sent"
+    local function read()
+      return value
+    end
+    local function task(step)
+      if step == "change" then
+        debug.setupvalue(read, 1, "changed")
+      end
+      return step and luapool.fork(task):get() or read()
+    end
+    assert.equal("sent", often(task, "fork"))
+    assert.equal("changed", pool:invoke(task, "change"))
+  end)
+
+  it("still shares upvalues, and its identity, with what its arguments hold", function()
+    local count = 0
+    local function add()
+      count = count + 1
+    end
+    local function task(given)
+      if given then
+        given.add()
+      end
+      return count, given and given.task == task
+    end
+    often(task)
+    assert.same({ 1, true }, { pool:invoke(task, { add = add, task = task }) })
+    assert.same({ 0 }, { often(task) })
+  end)
+
+  it("calls an argument's __transfer once", function()
+    local calls = 0
+    local value = setmetatable({}, {
+      __transfer = function()
+        calls = calls + 1
+        return tostring, 7
+      end,
+    })
+    local function echo(given)
+      return given
+    end
+    often(echo, 1)
+    assert.equal("7", pool:invoke(echo, value))
+    assert.equal(1, calls)
+  end)
+
+  it("keeps its name, and the numbers of its arguments, in errors", function()
+    local function divide(x)
+      return 1 // x
+    end
+    local first = helpers.failure(pool:submit(divide, 0))
+    often(divide, 1)
+    assert.equal(first.task, helpers.failure(pool:submit(divide, 0)).task)
+    local err = helpers.raised(pool.submit, pool, divide, 1, coroutine.create(print))
+    assert.matches("argument #2 ", err.message)
+    often(string.rep, "x", 1)
+    assert.equal("string.rep", helpers.failure(pool:submit(string.rep)).task)
+  end)
+
+  it("is refused by name once an upvalue cannot cross", function()
+    local value
+    local function read()
+      return value
+    end
+    often(read)
+    value = coroutine.create(print)
+    for _ = 1, OFTEN do
+      assert.matches("the task's upvalue value", helpers.raised(pool.submit, pool, read).message)
+    end
+  end)
+
+  it("can be unpacked, and forwarded after shutdown_now", function()
+    local offset, other = 1, testing.pool({ max = 1 })
+    local function add(x)
+      return x + offset
+    end
+    often(add, 1)
+    helpers.hold(pool, luapool.promise())
+    pool:submit(add, 10)
+    pool:submit(add, 20)
+    offset = 2
+    local stopped = pool:shutdown_now()
+    local task, argument = stopped[1]:unpack()
+    assert.equal(11, task(argument))
+    assert.resolves_to(stopped[2]:forward(other), 21)
+  end)
+
+  it("follows its globals: new, changed, removed and computed", function()
+    assert.equal(
+      "nil 1 2 nil computed",
+      output_of([[
+        local function read() return Setting end
+        often(read)
+        Setting = 1; often(read)
+        Setting = 2; print(pool:invoke(read))
+        Setting = nil; often(read)
+        setmetatable(_G, { __index = function() return "computed" end })
+        print(pool:invoke(read))
+      ]])
+    )
+  end)
+
+  it("keeps a task's globals from the next one", function()
+    assert.equal("1", output_of("often(function() Count = (Count or 0) + 1 return Count end)"))
+  end)
+
+  it("sees the worker's own globals as they are now", function()
+    assert.equal(
+      "1 nil number 1 set patched",
+      output_of([[
+        Sent = 1
+        local function read() return Sent, Own, type(1) end
+        often(read)
+        pool:invoke(function() _G.Own, _G.type = "set", function() return "patched" end end)
+        print(pool:invoke(read))
+      ]])
+    )
+  end)
+
+  it("gets a module that the worker has loaded again", function()
+    assert.equal(
+      "1 2",
+      output_of([[
+        package.preload.versioned = function()
+          _G.loads = (_G.loads or 0) + 1
+          return { version = _G.loads }
+        end
+        local versioned = require("versioned")
+        local function read() return versioned.version end
+        often(read)
+        pool:invoke(function() package.loaded.versioned = nil end)
+        print(pool:invoke(read))
+      ]])
+    )
+  end)
+
+  it("gets the submitter's search path, as do a stage and a hook", function()
+    assert.equal(
+      "1 first second third",
+      output_of([[
+        local function load(name) return (require(name)) end
+        local function call(given, name) return given and (given(name)) end
+        local function nothing() end
+        package.preload.one = function() return 1 end
+        often(load, "one")
+        package.preload.first = function() return "first" end
+        print(pool:invoke(load, "first"))
+        for _ = 1, 20 do pool:invoke(call) end
+        local source = luapool.promise()
+        source:resolve(require, "second")
+        package.preload.second = function() return "second" end
+        print(source:and_then(call, pool):get())
+        local hooked <close> = luapool.single({
+          before = function() if package.preload.third then print((require("third"))) end end,
+        })
+        for _ = 1, 20 do hooked:invoke(nothing) end
+        package.preload.third = function() return "third" end
+        hooked:invoke(nothing)
+      ]])
+    )
+  end)
+
+  it("lets go of what it had when the program does", function()
+    local seen = setmetatable({}, { __mode = "v" })
+    do
+      local value = 1
+      local function read()
+        return value
+      end
+      often(read)
+      value = {}
+      seen.value = value
+    end
+    helpers.eventually(function()
+      collectgarbage()
+      return seen.value == nil
+    end)
+  end)
+end)
+
+describe("a fork that its own task runs", function()
+  it("leaves that task's search path as it was", function()
+    assert.resolves_to(
+      testing.pool({ max = 1 }):submit(function()
+        local child = luapool.fork(os.time)
+        package.path = "changed"
+        child:get()
+        return package.path
+      end),
+      "changed"
+    )
+  end)
+end)

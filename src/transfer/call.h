@@ -1,0 +1,22 @@
+/* A function and its arguments as a task, and back. */
+#pragma once
+
+#include "transfer/transfer.h"
+
+/* Of the values from `first` to `last`. The heading has the pool, options and context, and gets the
+ * rest. `runs_other_code` says that more than this call may load modules during the task. Once it
+ * has returned, nothing may raise until something owns the task. */
+struct task *call_to_task(lua_State *L, struct codec *codec, struct heading *heading, int first,
+                          int last, bool runs_other_code);
+
+enum call_use {
+  CALL_COPY, /* for the program to keep */
+  CALL_RUN,
+  CALL_INLINE /* to run inside a task of the state that sent it */
+};
+
+/* Pushes the function and the arguments, and returns their number. */
+int call_push(lua_State *L, struct codec *codec, const struct task *task, enum call_use use);
+
+/* Lets go of the envelopes that are kept for the next tasks. */
+void call_forget_envelopes(struct codec *codec);

@@ -1,0 +1,130 @@
+#include "transfer/witness.h"
+
+#include "transfer/environment.h"
+
+#define MOST_WITNESSES 512
+#define TYPE_INTEGER LUA_NUMTYPES
+
+/* The encoder's anchor keeps every value that an address stands for. */
+struct likeness {
+  uint64_t bits;
+  int type;
+};
+
+struct witness {
+  struct likeness value; /* a missing field has the address of its table's metatable */
+  int container;         /* this and `key` are places in the anchor */
+  int key;               /* 0 for an upvalue */
+  uint8_t upvalue;
+  bool is_for_receiver;
+};
+
+static inline struct likeness likeness_of_top(lua_State *L) {
+  int type = lua_type(L, -1);
+  if (type == LUA_TBOOLEAN) return (struct likeness){(uint64_t)lua_toboolean(L, -1), type};
+  if (type != LUA_TNUMBER) return (struct likeness){(uintptr_t)lua_topointer(L, -1), type};
+  if (lua_isinteger(L, -1)) return (struct likeness){(uint64_t)lua_tointeger(L, -1), TYPE_INTEGER};
+  struct likeness likeness = {0, type};
+  memcpy(&likeness.bits, &(lua_Number){lua_tonumber(L, -1)}, sizeof(lua_Number));
+  return likeness;
+}
+
+/* Replaces the key on top with its value, or for a missing one with the metatable, if any. */
+static struct likeness read_field(lua_State *L, int table) {
+  if (lua_rawget(L, table) != LUA_TNIL) return likeness_of_top(L);
+  if (lua_getmetatable(L, table)) lua_remove(L, -2);
+  return (struct likeness){(uintptr_t)lua_topointer(L, -1), LUA_TNIL};
+}
+
+/* With the value on top. */
+static void add(struct encoder *encoder, int container, struct witness witness) {
+  struct buffer *witnesses = &encoder->encoding->witnesses->list;
+  encoder->encoding->witnesses->for_sender += !witness.is_for_receiver;
+  const struct witness *last =
+      witnesses->size > 0 ? (struct witness *)(witnesses->bytes + witnesses->size) - 1 : NULL;
+  lua_rawgeti(encoder->state, encoder->anchor, last ? last->container : 1);
+  bool is_same = lua_rawequal(encoder->state, -1, container);
+  lua_pop(encoder->state, 1);
+  witness.container = !is_same ? encoder_anchor(encoder, container) : last ? last->container : 1;
+  encoder_anchor(encoder, -1);
+  buffer_add(witnesses, &witness, sizeof witness);
+  if (witnesses->failed) raise_out_of_memory(encoder->state);
+  if (witnesses->size > MOST_WITNESSES * sizeof witness) encoder_give_up(encoder);
+}
+
+/* Replaces the key on top as read_field does. */
+static struct likeness add_field(struct encoder *encoder, int table, bool is_for_receiver) {
+  int key = encoder_anchor(encoder, -1);
+  struct likeness value = read_field(encoder->state, table);
+  add(encoder, table, (struct witness){value, .key = key, .is_for_receiver = is_for_receiver});
+  return value;
+}
+
+void witness_upvalue(struct encoder *encoder, const struct frame *frame, bool holds_globals) {
+  unsigned changes = holds_globals ? UPVALUE_WRITTEN : UPVALUE_ASSIGNED;
+  if (frame->code->traits[frame->upvalue] & changes) encoder_give_up(encoder);
+  if (encoder->encoding->witnesses->is_private) return;
+  add(encoder, frame->slot,
+      (struct witness){likeness_of_top(encoder->state), .upvalue = (uint8_t)frame->upvalue});
+}
+
+static bool is_computed(struct likeness value) { return value.type == LUA_TNIL && value.bits != 0; }
+
+/* A private environment falls through to the state's globals, and has copies of standard ones. */
+void witness_global(struct encoder *encoder, int environment, const struct code_global *global) {
+  lua_State *L = encoder->state;
+  int name = lua_gettop(L);
+  lua_pushvalue(L, name);
+  struct likeness value = add_field(encoder, environment, false);
+  bool is_private = environment_is_private(L, encoder->codec, environment);
+  if (is_computed(value) && !is_private) encoder_give_up(encoder);
+  if (is_private && (is_computed(value) || global->is_standard)) {
+    lua_pushglobaltable(L);
+    lua_pushvalue(L, name);
+    if (is_computed(add_field(encoder, lua_gettop(L) - 1, false))) encoder_give_up(encoder);
+  }
+  lua_settop(L, name);
+}
+
+/* A step that is no plain field, such as a list of aliases, finds nothing. */
+void witness_name(struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  int top = lua_gettop(L);
+  size_t size;
+  const char *name = lua_tolstring(L, top, &size);
+  codec_push_table(L, encoder->codec, TABLE_LOADED);
+  for (const char *step = name; step < name + size; step += strlen(step) + 1) {
+    if (!lua_istable(L, top + 1)) encoder_give_up(encoder);
+    lua_pushstring(L, step);
+    if (add_field(encoder, top + 1, true).type == LUA_TNIL) encoder_give_up(encoder);
+    lua_replace(L, top + 1);
+  }
+  lua_settop(L, top);
+}
+
+bool witnesses_agree(lua_State *L, const struct witnesses *witnesses, bool is_receiver) {
+  const struct witness *witness = (const struct witness *)witnesses->list.bytes;
+  int count = (int)(witnesses->list.size / sizeof *witness);
+  int anchor = lua_gettop(L);
+  int top = anchor;
+  int container = 0;
+  int slot = 0;
+  bool agree = true;
+  luaL_checkstack(L, 2 * count + 1, NULL);
+  for (; agree && count > 0; count--, witness++) {
+    if (witness->is_for_receiver && !is_receiver) continue;
+    if (witness->container != container) {
+      lua_rawgeti(L, anchor, container = witness->container);
+      slot = ++top;
+    }
+    if (witness->key)
+      lua_rawgeti(L, anchor, witness->key);
+    else
+      lua_getupvalue(L, slot, witness->upvalue);
+    top++;
+    struct likeness value = witness->key ? read_field(L, slot) : likeness_of_top(L);
+    agree = value.bits == witness->value.bits && value.type == witness->value.type;
+  }
+  lua_settop(L, anchor);
+  return agree;
+}
