@@ -114,7 +114,7 @@ function Batch:launch(items)
     self.plan,
     items.sealed_at,
     items.count,
-    table.unpack(items.values, items.from, items.from + items.count - 1)
+    core.slice(items.values, items.from, items.count)
   )
   if not launched then
     return chunk.only_transfer(future)

@@ -44,6 +44,45 @@ function chunk.soft_failure(message)
   return err
 end
 
+---`progress.position` follows the loop. As a closure over its local, that costs an item little.
+---@param task function
+---@param values table<integer, any>
+---@param from integer
+---@param count integer
+---@param progress { position: fun(): integer }
+---@return luapool.Error?
+local function run_items(task, values, from, count, progress)
+  local position = from
+  function progress.position()
+    return position
+  end
+  for i = from, count do
+    position = i
+    local value, message = task(values[i])
+    if not value and value == nil and message ~= nil then -- the first test is the quickest
+      return chunk.soft_failure(message)
+    end
+    values[i] = value
+  end
+end
+
+---@param task function
+---@param packs table<integer, table>
+---@param progress { position: fun(): integer }
+---@return function task which returns one result, having packed any other number of them
+local function keeping_all(task, packs, progress)
+  local function keep(...)
+    if select("#", ...) ~= 1 then
+      packs[progress.position()] = table.pack(...)
+      return nil
+    end
+    return ...
+  end
+  return function(item)
+    return keep(task(item))
+  end
+end
+
 ---Runs items from `from` until one fails, and returns that one's position and error.
 ---@param task function
 ---@param outcome luapool.ChunkOutcome
@@ -53,30 +92,14 @@ end
 ---@return integer? position
 ---@return luapool.Error? err
 local function run_until_failure(task, outcome, from, count, keeps_all)
-  local values, packs, position = outcome.values, outcome.packs, from
-  local function keep(...)
-    if select("#", ...) ~= 1 then
-      packs[position] = table.pack(...)
-      return nil
-    end
-    return ...
-  end
-  local function loop()
-    for i = from, count do
-      position = i
-      if keeps_all then
-        values[i] = keep(task(values[i]))
-      else
-        local value, message = task(values[i])
-        if value == nil and message ~= nil then
-          return chunk.soft_failure(message)
-        end
-        values[i] = value
-      end
-    end
-  end
-  local _, err = xpcall(loop, core.capture_error)
-  return err and position, err and chunk.copy_error(core.capture_error(err))
+  local progress = {
+    position = function()
+      return from
+    end,
+  }
+  task = keeps_all and keeping_all(task, outcome.packs, progress) or task
+  local _, err = xpcall(run_items, core.capture_error, task, outcome.values, from, count, progress)
+  return err and progress.position(), err and chunk.copy_error(core.capture_error(err))
 end
 
 ---Turns results that cannot cross into their items' errors, and such errors' values into text.
@@ -117,7 +140,7 @@ end
 ---@return luapool.Share
 local function seal(outcome, count)
   local rest = { errors = outcome.errors, packs = outcome.packs }
-  return core.seal_all(rest, table.unpack(outcome.values, 1, count))
+  return core.seal_all(core.slice(outcome.values, 1, count), rest)
 end
 
 ---@param plan luapool.ChunkPlan

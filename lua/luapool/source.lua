@@ -8,7 +8,7 @@ local SLOW_SECONDS = 0.002
 ---@class luapool.Items
 ---@field first integer the index of the first
 ---@field count integer
----@field values table<integer, any>
+---@field values table<integer, any> with no metatable
 ---@field from integer where the first is in `values`
 ---@field sealed_at integer[] the positions of values that are shares of the real item
 
@@ -76,7 +76,11 @@ function Source:take(size)
   local succeeded, err = true, nil
   if self.list then
     items.count = math.min(size, self.total - self.taken)
-    items.values, items.from = self.list, items.first
+    if getmetatable(self.list) == nil then
+      items.values, items.from = self.list, items.first
+    else
+      items.values = table.move(self.list, items.first, self.taken + items.count, 1, {})
+    end
   else
     items.values = {}
     succeeded, err = xpcall(self.iterate, core.capture_error, self, items, size)

@@ -151,22 +151,24 @@ local function timers()
   series:cancel()
 end
 
-streaming()
-against_luv()
-local millisecond = measure.steps_for(0.001)
-speed_up(
-  "serial against map, 1 ms items",
-  measure.list(300, function()
-    return millisecond
-  end)
-)
-speed_up(
-  "the same, dear items last",
-  measure.list(10100, function(i)
-    return i > 10000 and millisecond or millisecond // 100
-  end)
-)
-fork_join()
-stages()
-timers()
+local function uneven_items()
+  local millisecond = measure.steps_for(0.001)
+  speed_up(
+    "serial against map, 1 ms items",
+    measure.list(300, function()
+      return millisecond
+    end)
+  )
+  speed_up(
+    "the same, dear items last",
+    measure.list(10100, function(i)
+      return i > 10000 and millisecond or millisecond // 100
+    end)
+  )
+end
+
+local PARTS = { streaming, against_luv, uneven_items, fork_join, stages, timers }
+for _, part in ipairs(arg[1] and { PARTS[tonumber(arg[1])] } or PARTS) do
+  part()
+end
 os.exit(true) -- luv's threads may still be using their states when a state closes

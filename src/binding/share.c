@@ -1,6 +1,7 @@
 /* Constant data that is encoded once, and decoded once in each state. */
 #include "binding/binding.h"
 #include "transfer/shared.h"
+#include "transfer/slice.h"
 #include "transfer/transfer.h"
 
 static void push_share(lua_State *L, struct encoding *encoding) {
@@ -42,18 +43,29 @@ static int unseal(lua_State *L) {
   return transfer_decode(L, handle->codec, &parcel->message, DECODE_RESULT);
 }
 
-/* A share of all its arguments. Values on the stack cost half as much to walk as a table's. */
+/* Takes a list, the index of an item and a count. */
+static int slice(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_Integer count = luaL_checkinteger(L, 3);
+  luaL_argcheck(L, count >= 0 && count <= INT_MAX, 3, "out of range");
+  slice_push(L, 1, luaL_checkinteger(L, 2), (int)count);
+  return 1;
+}
+
+/* A share of all its arguments. */
 static int seal_all(lua_State *L) {
   push_share(L, &(struct encoding){.first = 1, .count = lua_gettop(L), .noun = "the results"});
   return 1;
 }
 
-/* Takes such a share, a list and an index. Returns the first value, and stores the others in the
+/* Takes such a share, a list and an index. Returns the last value, and stores the others in the
  * list from that index on. */
 static int unseal_into(lua_State *L) {
   luaL_checktype(L, 2, LUA_TTABLE);
   lua_Integer first = luaL_checkinteger(L, 3);
-  for (int rest = unseal(L) - 1; rest > 0; rest--) lua_rawseti(L, 2, first + rest - 1);
+  int count = unseal(L) - 1;
+  lua_replace(L, 3);
+  while (count > 0) lua_rawseti(L, 2, first + --count);
   return 1;
 }
 
@@ -63,7 +75,8 @@ static int share_tostring(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg share_functions[] = {{"share", new_share},         {"seal", seal},
-                                    {"unseal", unseal},           {"seal_all", seal_all},
-                                    {"unseal_into", unseal_into}, {NULL, NULL}};
+const luaL_Reg share_functions[] = {
+    {"share", new_share}, {"seal", seal},         {"slice", slice},
+    {"unseal", unseal},   {"seal_all", seal_all}, {"unseal_into", unseal_into},
+    {NULL, NULL}};
 const luaL_Reg share_methods[] = {{"get", get}, {"__tostring", share_tostring}, {NULL, NULL}};

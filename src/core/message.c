@@ -35,13 +35,13 @@ static bool take_bytes(struct message *message, struct buffer *buffer) {
 bool message_seal(struct message *message, struct buffer *buffer, size_t object_count) {
   if (buffer->failed || !take_bytes(message, buffer)) return false;
   message->object_count = (uint32_t)object_count;
-  message->has_handles = false;
-  message->is_heavy = message->size >= LARGE_MESSAGE;
   for (size_t i = 0; i < object_count; i++) {
     struct object *object = object_hold(message_object(message, i));
-    if (object->type->kind != OBJECT_INTERNAL) message->has_handles = true;
-    message->is_heavy |= message->has_handles || object->type->abandon;
+    bool is_handle = object->type->kind != OBJECT_INTERNAL;
+    message->has_handles |= is_handle;
+    message->has_loans |= !is_handle && object->type->abandon;
   }
+  message->is_heavy = message->size >= LARGE_MESSAGE || message->has_handles || message->has_loans;
   if (message->size >= LARGE_MESSAGE) atomic_fetch_add(&unseen_bytes, message->size);
   return true;
 }

@@ -18,7 +18,8 @@ struct message {
   uint32_t note_count; /* for this and the next, see transfer/format.h */
   bool has_words;
   bool has_handles;
-  bool is_heavy; /* keeping it keeps something that a program could notice */
+  bool has_loans; /* of objects that are no handles, but notice their last hold */
+  bool is_heavy;  /* keeping it keeps something that a program could notice */
   union {
     char inline_bytes[MESSAGE_INLINE_SIZE];
     char *heap_bytes;

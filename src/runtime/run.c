@@ -91,8 +91,10 @@ static int run_body(lua_State *L) {
   if (!has_path && run->interpreter->worker) search_path_apply(L, codec, heading->search_path);
   if (run->has_hooks) run_before(L, run);
   int count = driver_push_call(L, codec, task, is_inline ? CALL_INLINE : CALL_RUN);
-  /* A handle to the worker's own pool does not keep it running, but the payload's mention does. */
-  if (!task_is_series(task) && !task->payload.has_handles) task_release_inputs(task);
+  /* A handle to the worker's own pool does not keep it running, but the payload's mention does.
+   * And a borrowed string may be going back in the result. */
+  bool is_needed = task_is_series(task) || task->payload.has_handles || task->payload.has_loans;
+  if (!is_needed) task_release_inputs(task);
   if (!heading->function && lua_type(L, 2) == LUA_TSTRING) {
     lua_pushvalue(L, 2);
     exports_resolve_task(L, codec);

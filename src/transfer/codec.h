@@ -14,14 +14,15 @@ enum codec_table {
   TABLE_FROZEN,          /* weak keys: function -> its record; see transfer/frozen.c */
   TABLE_ORIGINAL_OF,     /* weak values: identity -> the metatable made here */
   TABLE_THAWED,          /* weak values: a frozen function's id -> the record of its copy */
-  TABLE_HANDLES,         /* weak values: object -> handle */
+  TABLE_BORROWED, /* weak values: a loan's id, and its copy's address -> see transfer/loan.c */
+  TABLE_HANDLES,  /* weak values: object -> handle */
   TABLE_CODE_OF_DUMP,
   TABLE_FACTORIES,      /* code id -> chunk that makes its closures */
   TABLE_NAMES,          /* see transfer/exports.h */
   TABLE_STANDARD,       /* name -> the standard global that is known to be unchanged */
   TABLE_WORKER_GLOBALS, /* the globals as `init` left them */
   TABLE_SHARED,         /* parcel -> its value here, and a keeper; see transfer/shared.c */
-  TABLE_LENT,           /* loan -> its string */
+  TABLE_LENT,           /* loan -> its string, and the string's address -> the loan */
   TABLE_LAST_CONSTANT,  /* the record of `last_constant` */
   TABLE_ERROR_METATABLE,
   TABLE_ENVIRONMENT_METATABLE,

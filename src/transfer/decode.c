@@ -205,7 +205,8 @@ static void *take_object(struct decoder *decoder) {
 
 static void push_lent_string(struct decoder *decoder) {
   uint32_t note = TAKE(decoder, uint32_t);
-  loan_push(decoder->state, take_object(decoder));
+  uint32_t place = TAKE(decoder, uint32_t);
+  loan_push(decoder->state, decoder->codec, decoder->message, place);
   remember(decoder, note);
 }
 
@@ -310,8 +311,20 @@ static inline void store_in_table(const struct decoder *decoder, struct frame *f
   }
 }
 
+static void read_simple_items(struct decoder *decoder, struct frame *frame) {
+  lua_State *L = decoder->state;
+  const char *at = decoder->at;
+  size_t done = frame->done;
+  for (const char *end; done < frame->array_count && (end = push_simple(L, at)); at = end) {
+    lua_rawseti(L, frame->slot, (lua_Integer)++done);
+  }
+  decoder->at = at;
+  frame->done = done;
+}
+
 static bool continue_table(struct decoder *decoder, struct frame *frame, bool has_part) {
   if (has_part) store_in_table(decoder, frame);
+  read_simple_items(decoder, frame);
   while (frame->done < frame->parts) {
     if (frame->done + 1 == frame->parts && take_tag(decoder, TAG_NIL)) break;
     if (begin(decoder)) return false;

@@ -5,6 +5,7 @@
 #include "transfer/handle.h"
 #include "transfer/loan.h"
 #include "transfer/shared.h"
+#include "transfer/slice.h"
 #include "transfer/witness.h"
 
 /* Set in `seen` while a value's `__transfer` results are being written. */
@@ -258,7 +259,7 @@ bool encoder_begin(struct encoder *encoder) {
   return false;
 }
 
-static void write_value(struct encoder *encoder) {
+void encoder_write_value(struct encoder *encoder) {
   encoder_begin(encoder);
   while (encoder->frames.size > 0) {
     switch (encoder_frame(encoder)->kind) {
@@ -278,7 +279,7 @@ static bool seal(struct encoder *encoder) {
   if (encoder->objects.failed) return false;
   if (!message_seal(message, &encoder->bytes, encoder->objects.size / sizeof(void *))) return false;
   message->has_words = encoder->table_count >= TABLES_BEFORE_WORDS;
-  message->value_count = (uint32_t)encoder->encoding->count;
+  message->value_count = (uint32_t)encoder->value_count;
   message->note_count = (uint32_t)(encoder->notes.size / sizeof(struct note));
   return true;
 }
@@ -291,9 +292,9 @@ static int write_rest(lua_State *L) {
   encoder->anchor = last + 1;
   if (encoder->encoding->witnesses) encoder_anchor(encoder, 2);
   for (int index = 2; index <= last; index++, encoder->position++) {
-    if (encoder_write_simple(encoder, index)) continue;
+    if (encoder_write_simple(encoder, index) || slice_write(encoder, index)) continue;
     lua_pushvalue(L, index);
-    write_value(encoder);
+    encoder_write_value(encoder);
   }
   if (!seal(encoder)) raise_out_of_memory(L);
   return 1;
@@ -340,6 +341,7 @@ static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
   encoder.codec = codec;
   encoder.encoding = encoding;
   encoder.message = message;
+  encoder.value_count = encoding->count;
   encoder.position = 0;
   encoder.stack_room = 0;
   encoder.has_fresh_exports = false;

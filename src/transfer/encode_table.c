@@ -2,6 +2,10 @@
 #include "transfer/exports.h"
 #include "transfer/home.h"
 
+/* From so many items on, an array's scalars are written in runs, with room made for each ahead. */
+#define ITEMS_BEFORE_RUNS 16
+#define LONGEST_RUN ((size_t)1 << 17)
+
 static bool is_metatable_wanted(const struct encoder *encoder) {
   return encoder->frames.size > 0 && encoder_frame(encoder)->part == PART_METATABLE;
 }
@@ -70,9 +74,35 @@ bool encoder_begin_table(struct encoder *encoder) {
   return true;
 }
 
+static inline bool is_index(lua_State *L, int key, uint32_t index) {
+  return lua_isinteger(L, key) && lua_tointeger(L, key) == index;
+}
+
 static bool continues_array(lua_State *L, const struct frame *frame) {
-  return frame->pair_count == 0 && lua_isinteger(L, -2) &&
-         lua_tointeger(L, -2) == (lua_Integer)frame->array_count + 1;
+  return frame->pair_count == 0 && is_index(L, -2, frame->array_count + 1);
+}
+
+/* With a key and a value on top: writes them, and the entries after them, for as long as those are
+ * the array's next scalars. Returns false at the table's end, and otherwise leaves the next entry.
+ */
+static bool write_scalar_run(struct encoder *encoder, struct frame *frame) {
+  lua_State *L = encoder->state;
+  int table = frame->slot;
+  uint32_t count = frame->array_count;
+  size_t length = lua_rawlen(L, table) - count; /* a guess, as the table may have holes */
+  length = length < LONGEST_RUN ? length + 1 : LONGEST_RUN;
+  char *at = encoder_reserve(encoder, length * LARGEST_SCALAR);
+  bool has_entry = true;
+  for (int type; length-- > 0 && (type = lua_type(L, table + 2)) < LUA_TSTRING;) {
+    at = put_scalar(at, L, table + 2, type);
+    count++;
+    lua_settop(L, table + 1);
+    has_entry = lua_next(L, table);
+    if (!has_entry || !is_index(L, table + 1, count + 1)) break;
+  }
+  encoder_commit(encoder, at);
+  frame->array_count = count;
+  return has_entry;
 }
 
 static bool has_just_written_metamethod(const struct encoder *encoder, size_t start) {
@@ -97,7 +127,7 @@ static bool begin_key(struct encoder *encoder, struct frame *frame) {
   return encoder_begin(encoder);
 }
 
-static bool begin_value(struct encoder *encoder, struct frame *frame) {
+static inline bool begin_value(struct encoder *encoder, struct frame *frame) {
   frame->part = PART_VALUE;
   if (!encoder_write_simple(encoder, -1)) return encoder_begin(encoder);
   lua_pop(encoder->state, 1);
@@ -124,7 +154,12 @@ void encoder_continue_table(struct encoder *encoder) {
   }
   if (frame->part == PART_KEY && begin_value(encoder, frame)) return;
   while (lua_next(L, frame->slot)) {
-    if (continues_array(L, frame)) {
+    bool is_item = continues_array(L, frame);
+    if (is_item && frame->array_count >= ITEMS_BEFORE_RUNS && lua_type(L, -1) < LUA_TSTRING) {
+      if (!write_scalar_run(encoder, frame)) break;
+      is_item = continues_array(L, frame);
+    }
+    if (is_item) {
       frame->array_count++;
     } else if (begin_key(encoder, frame)) {
       return;

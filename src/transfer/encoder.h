@@ -42,6 +42,7 @@ struct encoder {
   struct codec *codec;
   struct encoding *encoding;
   struct message *message;
+  int value_count;
   int position; /* among the values of the message, from 0 */
   int anchor;   /* a stack slot for a table that keeps temporaries, whose addresses are in `seen` */
   int stack_room; /* the highest stack index that is known to be usable */
@@ -61,6 +62,10 @@ struct encoder {
 
 /* Writes the value on top and pops it, or, if it has parts, gives it a frame and returns true. */
 bool encoder_begin(struct encoder *encoder);
+
+/* Writes the value on top with all its parts, and pops it. */
+void encoder_write_value(struct encoder *encoder);
+
 struct frame *encoder_push_frame(struct encoder *encoder, enum frame_kind kind, size_t head);
 void encoder_pop_frame(struct encoder *encoder);
 
@@ -119,6 +124,18 @@ static inline __attribute__((always_inline)) size_t encoder_write(struct encoder
   return encoder->bytes.size - size;
 }
 
+/* For a loop that writes through a pointer of its own: room for `size` bytes, and where it ended.
+ */
+static inline char *encoder_reserve(struct encoder *encoder, size_t size) {
+  char *room = allocated(encoder->state, buffer_extend(&encoder->bytes, size));
+  encoder->bytes.size -= size;
+  return room;
+}
+
+static inline void encoder_commit(struct encoder *encoder, const char *end) {
+  encoder->bytes.size = (size_t)(end - encoder->bytes.bytes);
+}
+
 /* An address stands for its string, since the value that is being sent keeps that alive. */
 static inline void encoder_write_short_string(struct encoder *encoder, const char *text,
                                               uint8_t size) {
@@ -167,9 +184,8 @@ static inline __attribute__((always_inline)) bool encoder_write_simple(struct en
   lua_State *L = encoder->state;
   int type = lua_type(L, index);
   if (type < LUA_TSTRING) {
-    struct buffer *bytes = &encoder->bytes;
-    char *room = buffer_extend(bytes, LARGEST_SCALAR);
-    if (room) bytes->size = (size_t)(put_scalar(room, L, index, type) - bytes->bytes);
+    char *room = buffer_extend(&encoder->bytes, LARGEST_SCALAR);
+    if (room) encoder_commit(encoder, put_scalar(room, L, index, type));
     return true;
   }
   if (type != LUA_TSTRING) return false;

@@ -6,6 +6,7 @@
 /* The codec's list has a reference, and TABLE_LENT the string, until the loan is settled. */
 struct loan {
   struct object object;
+  uint64_t id;
   struct loan *next;
   pthread_rwlock_t lock; /* readers copy the text; the lender moves it */
   const char *text;      /* NULL if there was no memory to move it to */
@@ -44,6 +45,8 @@ void loans_settle(lua_State *L, struct codec *codec, bool recalls) {
       codec->loan_count++;
       continue;
     }
+    lua_pushnil(L);
+    lua_rawsetp(L, -2, loan->text);
     if (is_borrowed) recall(loan);
     *place = loan->next;
     lua_pushnil(L);
@@ -58,22 +61,62 @@ static const struct object_type loan_type = {.abandon = abandon, .destroy = dest
 
 bool is_loan(const struct object *object) { return object->type == &loan_type; }
 
+static struct loan *hold(struct loan *loan) {
+  if (!atomic_exchange(&loan->is_counted, true)) atomic_fetch_add(&unseen_bytes, loan->size);
+  return object_hold(loan);
+}
+
 /* No finalizer runs between listing the loan and holding it. */
-struct loan *loan_make(lua_State *L, struct codec *codec) {
+static struct loan *lend(lua_State *L, struct codec *codec) {
   if (codec->loan_count >= codec->settle_loans_at) loans_settle(L, codec, false);
   shared_start_sweeping(L, codec);
   struct loan *loan = allocated(L, object_new(&loan_type, sizeof *loan));
   pthread_rwlock_init(&loan->lock, NULL);
+  loan->id = unique_number();
   loan->text = lua_tolstring(L, -1, &loan->size);
   loan->next = codec->loans;
   codec->loans = loan;
   codec->loan_count++;
-  lua_pushlightuserdata(L, loan);
+  codec_push_table(L, codec, TABLE_LENT);
   lua_pushvalue(L, -2);
-  codec_remember(L, codec, TABLE_LENT);
-  loan->is_counted = true;
-  atomic_fetch_add(&unseen_bytes, loan->size);
-  return object_hold(loan);
+  lua_rawsetp(L, -2, loan);
+  lua_pushlightuserdata(L, loan);
+  lua_rawsetp(L, -2, loan->text);
+  lua_pop(L, 1);
+  return loan;
+}
+
+/* A copy is known for as long as its box lasts, which is until the next collection. The box has no
+ * finalizer, which would make the collector take garbage for live data. */
+enum { BOX_STRING = 1, BOX_PLACE };
+
+/* The loan that the running task got the string as, which its payload still holds. */
+static struct loan *find_borrowed(lua_State *L, const struct codec *codec, const char *text) {
+  if (!codec->task || !codec->task->payload.has_loans) return NULL;
+  const struct message *payload = &codec->task->payload;
+  int top = lua_gettop(L);
+  struct loan *loan = NULL;
+  codec_push_table(L, codec, TABLE_BORROWED);
+  if (lua_rawgetp(L, top + 1, text) == LUA_TTABLE) {
+    lua_rawgeti(L, top + 2, BOX_PLACE);
+    size_t place = (size_t)lua_tointeger(L, -1);
+    struct object *object = place < payload->object_count ? message_object(payload, place) : NULL;
+    loan = object && is_loan(object) ? (struct loan *)object : NULL;
+  }
+  if (loan) lua_rawgeti(L, top + 1, (lua_Integer)loan->id);
+  if (loan && !lua_rawequal(L, -1, top + 2)) loan = NULL;
+  lua_settop(L, top);
+  return loan;
+}
+
+struct loan *loan_make(lua_State *L, struct codec *codec) {
+  const char *text = lua_tostring(L, -1);
+  lua_pushlightuserdata(L, (void *)text);
+  codec_lookup(L, codec, TABLE_LENT);
+  struct loan *loan = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  if (!loan) loan = find_borrowed(L, codec, text);
+  return hold(loan ? loan : lend(L, codec));
 }
 
 static int push_text(lua_State *L) {
@@ -83,13 +126,40 @@ static int push_text(lua_State *L) {
   return 1;
 }
 
-void loan_push(lua_State *L, struct loan *loan) {
+static void push_copy(lua_State *L, struct loan *loan) {
   lua_pushcfunction(L, push_text);
   lua_pushlightuserdata(L, loan);
   pthread_rwlock_rdlock(&loan->lock);
   int status = lua_pcall(L, 1, 1, 0);
   pthread_rwlock_unlock(&loan->lock);
   if (status != LUA_OK) raise_top(L);
+}
+
+static void push_box(lua_State *L, const struct codec *codec, struct loan *loan) {
+  codec_push_table(L, codec, TABLE_BORROWED);
+  if (lua_rawgeti(L, -1, (lua_Integer)loan->id) == LUA_TTABLE) return;
+  lua_createtable(L, BOX_PLACE, 0);
+  lua_replace(L, -2);
+  push_copy(L, loan);
+  const char *text = lua_tostring(L, -1);
+  lua_rawseti(L, -2, BOX_STRING);
+  lua_pushvalue(L, -1);
+  lua_rawsetp(L, -3, text);
+  lua_pushvalue(L, -1);
+  lua_rawseti(L, -3, (lua_Integer)loan->id);
+}
+
+void loan_push(lua_State *L, struct codec *codec, const struct message *message, uint32_t place) {
+  struct loan *loan = (struct loan *)message_object(message, place);
+  lua_pushlightuserdata(L, loan);
+  if (codec_lookup(L, codec, TABLE_LENT) == LUA_TSTRING) return;
+  int result = lua_gettop(L);
+  push_box(L, codec, loan);
+  lua_pushinteger(L, place);
+  lua_rawseti(L, -2, BOX_PLACE);
+  lua_rawgeti(L, -1, BOX_STRING);
+  lua_replace(L, result);
+  lua_settop(L, result);
 }
 
 void loan_add_text(struct loan *loan, struct buffer *text) {

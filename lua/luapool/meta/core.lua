@@ -62,6 +62,7 @@
 ---@field generation fun(): integer of fork()
 ---@field type fun(value: any): string? the kind of a handle
 ---@field locate_library fun(source: string)
+---@field slice fun(list: table, from: integer, count: integer): userdata crosses as those items
 ---@field seal_all fun(...: any): luapool.Share
 ---@field unseal_into fun(share: luapool.Share, list: table, first: integer): any
 ---@field new_list fun(size: integer): table
