@@ -76,9 +76,10 @@ function helpers.scratch()
 end
 
 --- Runs a shell command with a deadline, and returns its `stdout`, `stderr` and `status`.
+--- LuaSocket has this process ignore SIGPIPE, which the command must not inherit.
 function helpers.shell(command, input)
   local scratch <close> = helpers.scratch()
-  local line = ("timeout -s KILL %d sh -c %s <%s >%s 2>%s"):format(
+  local line = ("env --default-signal=PIPE timeout -s KILL %d sh -c %s <%s >%s 2>%s"):format(
     4 * helpers.PATIENCE,
     helpers.quote(command),
     scratch.file("in", input or ""),

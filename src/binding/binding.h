@@ -30,3 +30,4 @@ int push_method(lua_State *L);
 const char *binding_name_of(lua_CFunction function);
 
 void watch_future(lua_State *L, int mailbox, struct future *future, lua_Integer ticket);
+const struct origin *mailbox_origin(lua_State *L, int mailbox);

@@ -147,14 +147,7 @@ static int resolve(lua_State *L) {
   struct encoding encoding = {
       .first = 2, .count = lua_gettop(L) - 1, .noun = "value", .is_numbered = true};
   transfer_encode(L, handle->codec, &encoding, &values);
-  bool is_first = future_claim(promise);
-  if (is_first) {
-    promise->result = values;
-    future_settle(promise, FUTURE_DONE);
-  } else {
-    message_clear(&values);
-  }
-  lua_pushboolean(L, is_first);
+  lua_pushboolean(L, future_resolve(promise, &values));
   return 1;
 }
 

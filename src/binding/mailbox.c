@@ -8,6 +8,7 @@
 struct mailbox_handle {
   struct mailbox *mailbox;
   unsigned generation;
+  struct origin origin; /* of the tasks that it owns */
 };
 
 static struct mailbox *check_mailbox(lua_State *L, int index) {
@@ -23,7 +24,8 @@ static int new_mailbox(lua_State *L) {
   bool owns_futures = lua_toboolean(L, 1);
   codec_of(L);
   struct mailbox_handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
-  *handle = (struct mailbox_handle){NULL, process_generation()};
+  *handle = (struct mailbox_handle){.generation = process_generation()};
+  if (owns_futures) find_origin(L, &handle->origin);
   luaL_setmetatable(L, MAILBOX_TYPE);
   handle->mailbox = allocated(L, mailbox_new(owns_futures));
   return 1;
@@ -39,6 +41,10 @@ static int close_mailbox(lua_State *L) {
 
 void watch_future(lua_State *L, int mailbox, struct future *future, lua_Integer ticket) {
   if (!mailbox_watch(check_mailbox(L, mailbox), future, ticket)) raise_out_of_memory(L);
+}
+
+const struct origin *mailbox_origin(lua_State *L, int mailbox) {
+  return &((const struct mailbox_handle *)luaL_checkudata(L, mailbox, MAILBOX_TYPE))->origin;
 }
 
 static int watch(lua_State *L) {

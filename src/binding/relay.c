@@ -3,36 +3,65 @@
 
 #include "binding/binding.h"
 #include "binding/rejection.h"
+#include "binding/store.h"
 #include "binding/submit.h"
 #include "core/channel.h"
 #include "core/relay.h"
 #include "transfer/shared.h"
 #include "transfer/transfer.h"
 
+/* A register is a store of relays by ticket. It keeps them for their owner, who then needs no
+ * handle to each. */
+#define TICKET_KEY(ticket) integer_key((char[INTEGER_KEY_SIZE]){0}, ticket)
+
+static bool enter(struct store *store, struct relay *relay) {
+  struct store_key key = TICKET_KEY(relay->ticket);
+  struct message handle = {0};
+  transfer_handle(&handle, relay);
+  struct store_entry *entry = store_entry_new(key, &handle);
+  return entry && store_set(store, key, entry, NULL);
+}
+
 /* Takes a share of `function(ticket, interrupts)`, which says whether the work was stopped; a
- * channel; the ticket; and any values. Sends the channel the new future, the ticket and those
- * values as one message, and returns the future. */
+ * register; a channel; the ticket; and any values. Enters a new future in the register, sends the
+ * channel the ticket and those values as one message, and returns the future. */
 static int new_relay(lua_State *L) {
+  enum { REGISTER = 2, CHANNEL, TICKET };
   const struct handle *canceller = check_self_handle(L, OBJECT_SHARE);
   struct codec *codec = canceller->codec;
-  struct channel *channel = check_object(L, 2, OBJECT_CHANNEL, "the channel");
-  lua_Integer ticket = luaL_checkinteger(L, 3);
+  struct store *store = check_object(L, REGISTER, OBJECT_STORE, "the register");
+  struct channel *channel = check_object(L, CHANNEL, OBJECT_CHANNEL, "the channel");
+  lua_Integer ticket = luaL_checkinteger(L, TICKET);
+  struct encoding encoding = {.first = TICKET, .count = lua_gettop(L) - CHANNEL, .noun = "value"};
   struct handle *handle = handle_new(L, codec, OBJECT_FUTURE);
-  struct future *future =
+  struct relay *relay =
       handle_adopt_future(handle, allocated(L, relay_new(canceller->object, ticket)));
-  future->context = object_retain(codec->task ? codec->task->future.context : NULL);
-  find_origin(L, &future->origin);
-  lua_insert(L, 3);
+  relay->future.context = object_retain(codec->task ? codec->task->future.context : NULL);
+  find_origin(L, &relay->future.origin);
   struct message message = {0};
-  struct encoding encoding = {
-      .first = 3, .count = lua_gettop(L) - 2, .noun = "value", .is_one_way = true};
   transfer_encode(L, codec, &encoding, &message);
-  if (channel_send(channel, &message, &(struct wait){0}) != CHANNEL_DONE) {
-    message_clear(&message);
-    error_raise(L, codec, FAILURE_REJECTED, "the pool has been closed, and accepts no more tasks");
-  }
-  lua_settop(L, 3);
-  return 1;
+  bool is_entered = enter(store, relay);
+  if (is_entered && channel_send(channel, &message, &(struct wait){0}) == CHANNEL_DONE) return 1;
+  message_clear(&message);
+  store_set(store, TICKET_KEY(ticket), NULL, NULL);
+  if (!is_entered) raise_out_of_memory(L);
+  error_raise(L, codec, FAILURE_REJECTED, "the pool has been closed, and accepts no more tasks");
+}
+
+/* Takes a register, a ticket and the results. The relay leaves the register. */
+static int resolve_relay(lua_State *L) {
+  const struct handle *handle = check_self_handle(L, OBJECT_STORE);
+  struct store_key key = TICKET_KEY(luaL_checkinteger(L, 2));
+  struct message results = {0};
+  struct encoding encoding = {.first = 3, .count = lua_gettop(L) - 2, .noun = "result"};
+  transfer_encode(L, handle->codec, &encoding, &results);
+  struct store_entry *entry = store_take(handle->object, key);
+  if (entry)
+    future_resolve((struct future *)message_object(&entry->value, 0), &results);
+  else
+    message_clear(&results);
+  object_release(entry);
+  return 0;
 }
 
 /* Pushes the relay that the future is, or that it was forwarded to. */
@@ -93,8 +122,6 @@ static int hand_over(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg relay_functions[] = {{"relay", new_relay},
-                                    {"cancel_relay", cancel_relay},
-                                    {"report", report},
-                                    {"hand_over", hand_over},
-                                    {NULL, NULL}};
+const luaL_Reg relay_functions[] = {
+    {"relay", new_relay}, {"resolve_relay", resolve_relay}, {"cancel_relay", cancel_relay},
+    {"report", report},   {"hand_over", hand_over},         {NULL, NULL}};

@@ -1,4 +1,4 @@
-#include "core/store.h"
+#include "binding/store.h"
 
 #include <math.h>
 
@@ -7,6 +7,12 @@
 
 /* A key is its Lua type, then its bytes. */
 enum key_type { KEY_STRING = 's', KEY_INTEGER = 'i', KEY_FLOAT = 'f', KEY_BOOLEAN = 'b' };
+
+struct store_key integer_key(char bytes[INTEGER_KEY_SIZE], lua_Integer integer) {
+  *bytes = KEY_INTEGER;
+  memcpy(bytes + 1, &integer, sizeof integer);
+  return (struct store_key){bytes, INTEGER_KEY_SIZE};
+}
 
 static void add_key(luaL_Buffer *key, enum key_type type, const void *bytes, size_t size) {
   luaL_addchar(key, (char)type);
@@ -22,7 +28,7 @@ static struct store_key check_key(lua_State *L, luaL_Buffer *buffer) {
   if (type == LUA_TSTRING) {
     add_key(buffer, KEY_STRING, lua_tostring(L, 2), lua_rawlen(L, 2));
   } else if (is_integer) {
-    add_key(buffer, KEY_INTEGER, &integer, sizeof integer);
+    return integer_key(luaL_prepbuffsize(buffer, INTEGER_KEY_SIZE), integer);
   } else if (type == LUA_TNUMBER && !isnan(lua_tonumber(L, 2))) {
     add_key(buffer, KEY_FLOAT, &(lua_Number){lua_tonumber(L, 2)}, sizeof(lua_Number));
   } else if (type == LUA_TBOOLEAN) {

@@ -39,7 +39,10 @@ struct task *make_task(lua_State *L, const struct target *target, int first, int
   interrupt_carry_on(target->interpreter);
   struct task *task =
       call_to_task(L, codec, &heading, first, last, target->is_stage || setup->has_task_hooks);
-  find_origin(L, &task->future.origin);
+  if (target->origin)
+    task->future.origin = *target->origin;
+  else
+    find_origin(L, &task->future.origin);
   return task;
 }
 
@@ -76,6 +79,7 @@ static int try_submit(lua_State *L) {
  * pool's policy is. The mailbox has the future before anything can interrupt the caller. */
 static int submit_watched(lua_State *L) {
   struct target target = check_submitting_target(L);
+  target.origin = mailbox_origin(L, 2);
   struct task *task = push_task(L, &target, 4, lua_gettop(L));
   watch_future(L, 2, &task->future, luaL_checkinteger(L, 3));
   enum admission admission = offer(&target, task);

@@ -8,6 +8,7 @@ struct target {
   struct pool *pool;
   struct task_options *options; /* both optional */
   struct context *context;
+  const struct origin *origin; /* NULL for the caller's line */
   bool is_stage;
 };
 

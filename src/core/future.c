@@ -180,6 +180,16 @@ struct failure *future_failure(const struct future *future, struct failure_facts
   return failure;
 }
 
+bool future_resolve(struct future *future, struct message *values) {
+  if (!future_claim(future)) {
+    message_clear(values);
+    return false;
+  }
+  future->result = *values;
+  future_settle(future, FUTURE_DONE);
+  return true;
+}
+
 bool future_abort(struct future *future, enum future_status status, enum failure_kind kind,
                   const char *message) {
   if (!future_claim(future)) return false;

@@ -119,7 +119,9 @@ void future_settle(struct future *future, enum future_status status);
 /* A failure with the future's pool and origin filled in. */
 struct failure *future_failure(const struct future *future, struct failure_facts facts);
 
-/* Claims and settles a future that is not a task. */
+/* These two claim and settle a future that is not a task. The first takes the values, also if it
+ * comes too late. */
+bool future_resolve(struct future *future, struct message *values);
 bool future_abort(struct future *future, enum future_status status, enum failure_kind kind,
                   const char *message);
 

@@ -116,6 +116,15 @@ bool store_set(struct store *store, struct store_key key, struct store_entry *en
   return applies;
 }
 
+struct store_entry *store_take(struct store *store, struct store_key key) {
+  struct store_entry **place = lock_and_find(store, key);
+  struct store_entry *entry = *place;
+  if (entry) *place = entry->next;
+  store->count -= entry != NULL;
+  pthread_mutex_unlock(&store->lock);
+  return entry;
+}
+
 void store_snapshot(struct store *store, struct buffer *entries) {
   lock_briefly(&store->lock);
   void **next = store->count > 0 ? buffer_extend(entries, store->count * sizeof *next) : NULL;

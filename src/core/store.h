@@ -33,6 +33,9 @@ struct store_entry *store_get(struct store *store, struct store_key key);
 bool store_set(struct store *store, struct store_key key, struct store_entry *entry,
                struct store_entry *const *expected);
 
+/* Removes the key, and returns its entry with a reference, or NULL. */
+struct store_entry *store_take(struct store *store, struct store_key key);
+
 /* Adds a pointer to each entry, with a reference; nothing if the buffer cannot grow. */
 void store_snapshot(struct store *store, struct buffer *entries);
 size_t store_count(struct store *store);

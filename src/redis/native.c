@@ -37,7 +37,10 @@ static int await_stop_signal(lua_State *L) {
 
 __attribute__((visibility("default"))) int luaopen_luapool_redis_native(lua_State *L) {
   static const luaL_Reg functions[] = {{"connect", connection_connect},
-                                       {"pack", message_pack},
+                                       {"pack_head", message_pack_head},
+                                       {"pack_list", message_pack_list},
+                                       {"match", message_match},
+                                       {"unpack_list", message_unpack_list},
                                        {"unpack", message_unpack},
                                        {"host_name", host_name},
                                        {"await_readable", await_readable},
@@ -45,5 +48,7 @@ __attribute__((visibility("default"))) int luaopen_luapool_redis_native(lua_Stat
                                        {NULL, NULL}};
   connection_open(L);
   luaL_newlib(L, functions);
+  lua_pushinteger(L, MESSAGE_VALUE_LIMIT);
+  lua_setfield(L, -2, "most_values");
   return 1;
 }

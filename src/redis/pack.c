@@ -1,5 +1,6 @@
-/* Plain Lua data to MessagePack. The fields `arguments` and `results` have their length in `n`,
- * so that they may hold nils. */
+/* Plain Lua data to MessagePack. */
+#define MSGPACK_SBUFFER_INIT_SIZE 256
+
 #include <lualib.h>
 #include <msgpack.h>
 
@@ -106,18 +107,6 @@ static lua_Integer list_length(lua_State *L, int table, size_t *count) {
   return is_list && (lua_Integer)*count == length ? length : -1;
 }
 
-static lua_Integer stated_length(const struct packing *packing, int table) {
-  lua_State *L = packing->state;
-  bool is_list =
-      packing->depth == 1 && (strcmp(lua_tostring(L, packing->keys[0]), "arguments") == 0 ||
-                              strcmp(lua_tostring(L, packing->keys[0]), "results") == 0);
-  if (!is_list) return -1;
-  lua_getfield(L, table, "n");
-  lua_Integer length = lua_tointeger(L, -1);
-  lua_pop(L, 1);
-  return length;
-}
-
 static void pack_table(struct packing *packing, int table) {
   lua_State *L = packing->state;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
@@ -127,8 +116,7 @@ static void pack_table(struct packing *packing, int table) {
                                     MESSAGE_DEPTH_LIMIT - 2));
   }
   size_t count = 0;
-  lua_Integer length = stated_length(packing, table);
-  if (length < 0) length = list_length(L, table, &count);
+  lua_Integer length = list_length(L, table, &count);
   packing->keys[packing->depth++] = lua_gettop(L) + 1;
   if (length >= 0)
     pack_list(packing, table, length);
@@ -159,23 +147,72 @@ static void pack_value(struct packing *packing, int index) {
   check_size(packing, 0);
 }
 
-static int pack_protected(lua_State *L) {
-  struct packing *packing = lua_touserdata(L, 2);
-  pack_table(packing, 1);
-  lua_pushlstring(L, packing->bytes.data, packing->bytes.size);
+static int finish(const struct packing *packing) {
+  check_size(packing, 0);
+  lua_pushlstring(packing->state, packing->bytes.data, packing->bytes.size);
   return 1;
 }
 
-/* Takes a table with string keys. Returns the bytes, or nil and what `refuse` raises. */
-int message_pack(lua_State *L) {
+static struct packing *pop_packing(lua_State *L) {
+  struct packing *packing = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  return packing;
+}
+
+static int pack_head(lua_State *L) {
+  struct packing *packing = pop_packing(L);
+  int last = lua_gettop(L);
+  msgpack_pack_map(&packing->packer, (size_t)lua_tointeger(L, 1));
+  packing->depth = 1;
+  for (int i = 2; i <= last; i++) {
+    packing->keys[0] = i - i % 2;
+    pack_value(packing, i);
+  }
+  return finish(packing);
+}
+
+static int pack_tail(lua_State *L) {
+  enum { HEAD = 1, ID, KEY };
+  struct packing *packing = pop_packing(L);
+  int count = lua_gettop(L) - KEY;
+  size_t size;
+  const char *head = luaL_checklstring(L, HEAD, &size);
+  if (count > MESSAGE_VALUE_LIMIT) {
+    lua_pushfstring(L, "%d values%cat most %d travel; put them in a table", count, '\0',
+                    MESSAGE_VALUE_LIMIT);
+    lua_error(L);
+  }
+  write_bytes(packing, head, size);
+  pack_value(packing, ID);
+  pack_value(packing, KEY);
+  msgpack_pack_array(&packing->packer, (size_t)count);
+  packing->keys[packing->depth++] = KEY;
+  packing->keys[packing->depth++] = KEY + count + 1;
+  for (int i = 1; i <= count; i++, lua_pop(L, 1)) {
+    lua_pushinteger(L, i);
+    pack_value(packing, KEY + i);
+  }
+  packing->depth = 0;
+  return finish(packing);
+}
+
+/* Calls `pack` with the arguments and the packing. Returns the bytes, or nil and what `refuse`
+ * raises. */
+static int pack_protected(lua_State *L, lua_CFunction pack) {
   struct packing packing = {.state = L};
-  luaL_checktype(L, 1, LUA_TTABLE);
   msgpack_packer_init(&packing.packer, &packing, write_bytes);
   lua_pushnil(L);
-  lua_pushcfunction(L, pack_protected);
-  lua_pushvalue(L, 1);
+  lua_pushcfunction(L, pack);
+  lua_rotate(L, 1, 2);
   lua_pushlightuserdata(L, &packing);
-  int status = lua_pcall(L, 2, 1, 0);
+  int status = lua_pcall(L, lua_gettop(L) - 2, 1, 0);
   msgpack_sbuffer_destroy(&packing.bytes);
   return status == LUA_OK ? 1 : 2;
 }
+
+/* Takes the size of a map, then keys and values in turn: as much of the map as is known. */
+int message_pack_head(lua_State *L) { return pack_protected(L, pack_head); }
+
+/* Takes a head that ends with a key, that key's value, the map's last key, and the values that it
+ * has as a list. */
+int message_pack_list(lua_State *L) { return pack_protected(L, pack_tail); }

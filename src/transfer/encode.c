@@ -219,7 +219,7 @@ static bool begin_userdata(struct encoder *encoder) {
     encoder_give_up_freezing(encoder);
     uint32_t number = encoder_add_object(encoder, handle_object(L, handle));
     encoder_write(encoder, TAG_HANDLE, &number, sizeof number);
-    if (handle->kind == OBJECT_FUTURE && !encoder->encoding->is_one_way) handle_remember(L, -1);
+    if (handle->kind == OBJECT_FUTURE) handle_remember(L, -1);
     if (handle->lingers) shared_keep_handle(L, encoder->codec);
     lua_pop(L, 1);
     return false;

@@ -75,4 +75,13 @@ bool transfer_string(struct message *message, const char *text, size_t size) {
   return seal_one_value(message, &bytes, 0);
 }
 
+void transfer_handle(struct message *message, void *object) {
+  char storage[MESSAGE_INLINE_SIZE];
+  struct buffer bytes = BUFFER_OVER(storage);
+  add_tagged(&bytes, TAG_HANDLE, &(uint32_t){0}, sizeof(uint32_t));
+  message_align(&bytes);
+  buffer_add(&bytes, &object, sizeof object);
+  seal_one_value(message, &bytes, 1);
+}
+
 const struct gather_codec transfer_gather_codec = {soft_failure, list_first_results};

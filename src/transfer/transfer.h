@@ -10,8 +10,7 @@ struct encoding {
   const char *noun;         /* for errors: "argument" gives "argument #2" */
   const char *const *names; /* optional names of the first values, ending with NULL */
   bool is_numbered;
-  bool is_one_way;  /* its futures will not come back, so their handles need not be found again */
-  bool to_own_pool; /* the receiver has run the same `init` */
+  bool to_own_pool;          /* the receiver has run the same `init` */
   const char *loaded_module; /* one that the value is to load, and so cannot mention by name */
 
   /* With either, the encoder may give up. It does so before it has called any `__transfer`. */
@@ -52,6 +51,9 @@ int transfer_decode_and_clear(lua_State *L, struct codec *codec, struct message 
 
 /* A message of one string, made without a Lua state. Returns false without memory. */
 bool transfer_string(struct message *message, const char *text, size_t size);
+
+/* The same for a handle to an object, which takes no memory. */
+void transfer_handle(struct message *message, void *object);
 
 /* Returns false if the first value is no string. */
 bool transfer_add_first_string(struct buffer *text, const struct message *message);

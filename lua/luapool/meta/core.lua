@@ -117,7 +117,8 @@
 ---@field finish_pools fun(waits: boolean)
 ---@field die_of_ctrl_c fun()
 ---
----@field relay fun(canceller: luapool.Share, channel: luapool.Channel, ticket: integer, ...: any): luapool.Future
+---@field relay fun(canceller: luapool.Share, register: luapool.Store, channel: luapool.Channel, ticket: integer, ...: any): luapool.Future
+---@field resolve_relay fun(register: luapool.Store, ticket: integer, ...: any)
 ---@field cancel_relay fun(future: luapool.Future, kind: luapool.ErrorKind, message: string): boolean
 ---@field report fun(future: luapool.Future)
 ---@field hand_over fun(target: luapool.Submitter, handler: fun(task: luapool.RejectedTask), task: luapool.Task, ...: any): luapool.Future

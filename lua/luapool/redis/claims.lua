@@ -18,11 +18,15 @@ for _, consumer in ipairs(redis.call('XINFO', 'CONSUMERS', KEYS[1], ARGV[1])) do
   end
 end]]
 
--- Runs commands, each after its number of words, as one step. It is let past `maxmemory`, since
--- it is
--- what frees the backlog. A reply that its key refuses goes to the dead letters, KEYS[2].
+-- Takes the group, a number of entries and those entries, then commands, each after its number of
+-- words. It runs the commands and removes the entries, as one step. It is let past `maxmemory`,
+-- since it is what frees the backlog. A reply that its key refuses goes to the dead letters, KEYS[2].
+--
+-- XDEL searches for each entry. So a long run at the stream's start is trimmed off instead, up to the
+-- first entry that a worker still has; every entry before that has been delivered and acknowledged.
 local STORE = [[#!lua flags=allow-oom
-local at = 1
+local last_entry = 2 + ARGV[2]
+local at = last_entry + 1
 while at <= #ARGV do
   local last = at + ARGV[at]
   local reply = redis.pcall(unpack(ARGV, at + 1, last))
@@ -31,11 +35,27 @@ while at <= #ARGV do
     redis.call('XADD', KEYS[2], '*', 'reason', reply.err, unpack(ARGV, at + 4, last))
   end
   at = last + 1
+end
+local left = redis.call('XACK', KEYS[1], ARGV[1], unpack(ARGV, 3, last_entry))
+local function has_oldest()
+  local oldest = redis.call('XRANGE', KEYS[1], '-', '+', 'COUNT', 1)[1]
+  for i = 3, oldest and last_entry or 0 do
+    if ARGV[i] == oldest[1] then return true end
+  end
+end
+if left < 32 or left < last_entry - 2 or not has_oldest() then
+  return redis.call('XDEL', KEYS[1], unpack(ARGV, 3, last_entry))
+end
+local first_kept = redis.call('XPENDING', KEYS[1], ARGV[1])[2] or ARGV[last_entry]
+left = left - redis.call('XTRIM', KEYS[1], 'MINID', first_kept)
+for i = last_entry, 3, -1 do
+  if left <= 0 then break end
+  left = left - redis.call('XDEL', KEYS[1], ARGV[i])
 end]]
 
 ---@class luapool.redis.Ending
 ---@field entry string
----@field client string?
+---@field task { reply: string? } whose settings it has
 ---@field result string?
 ---@field dead string[]? fields for the dead-letter stream
 
@@ -74,12 +94,6 @@ function Claims:begin_read(count)
     ">",
   })
   connection:flush()
-end
-
----@return table[] entries
-function Claims:end_read()
-  local streams = self.reader:reply()
-  return streams and streams[1][2] or {}
 end
 
 ---Resets the entries' idle time, and not their count of deliveries. Returns those that still exist.
@@ -130,11 +144,12 @@ end
 ---Returns nil if another worker was quicker.
 ---@param entry string
 ---@param idle_seconds number
----@return table? entry
+---@return string|string[]|nil message or the entry's fields, if its first is no task
 function Claims:take_over(entry, idle_seconds)
-  return self.server:call(
+  local taken = self.server:call(
     self:command("XCLAIM", self.consumer, math.ceil(idle_seconds * 1000), entry)
-  )[1] or nil
+  )[1]
+  return taken and (taken[2][1] == "task" and taken[2][2] or taken[2]) or nil
 end
 
 ---@return number seconds on the clock that stamps entries
@@ -143,58 +158,68 @@ function Claims:server_time()
   return time[1] + time[2] / 1e6
 end
 
+---@param ending luapool.redis.Ending
+---@return (string|number)[]
+function Claims:command_to_bury(ending)
+  local reason, message = table.unpack(ending.dead)
+  local key = format.dead_key(self.stream)
+  local kept = message:sub(1, LONGEST_DEAD_MESSAGE)
+  return {
+    "XADD",
+    key,
+    "MAXLEN",
+    "~",
+    DEAD_LETTERS,
+    "*",
+    "entry",
+    ending.entry,
+    "reason",
+    reason,
+    "task",
+    kept,
+  }
+end
+
 ---@param endings luapool.redis.Ending[]
 ---@return (string|number)[][]
 function Claims:commands_to_store(endings)
   local commands, replies = {}, {}
-  local acknowledge, delete = self:command("XACK"), { "XDEL", self.stream }
-  for i, ending in ipairs(endings) do
-    acknowledge[3 + i], delete[2 + i] = ending.entry, ending.entry
-    if ending.client and not replies[ending.client] then
-      local key = format.replies_key(self.stream, ending.client)
-      replies[ending.client] = { "XADD", key, "*" }
-      table.move(
-        { replies[ending.client], { "PEXPIRE", key, REPLY_MILLISECONDS } },
-        1,
-        2,
-        #commands + 1,
-        commands
-      )
+  for i = 1, #endings do
+    local ending = endings[i]
+    local client = ending.task.reply
+    local reply = replies[client]
+    if client and not reply then
+      local key = format.replies_key(self.stream, client)
+      reply = { "XADD", key, "*" }
+      replies[client], commands[#commands + 1] = reply, reply
+      commands[#commands + 1] = { "PEXPIRE", key, REPLY_MILLISECONDS }
     end
-    local reply = replies[ending.client]
     if reply then
-      reply[#reply + 1], reply[#reply + 2] = "result", ending.result
+      local count = #reply
+      reply[count + 1] = "result"
+      reply[count + 2] = ending.result
     end
     if ending.dead then
-      local reason, message = table.unpack(ending.dead)
-      commands[#commands + 1] = {
-        "XADD",
-        format.dead_key(self.stream),
-        "MAXLEN",
-        "~",
-        DEAD_LETTERS,
-        "*",
-        "entry",
-        ending.entry,
-        "reason",
-        reason,
-        "task",
-        message:sub(1, LONGEST_DEAD_MESSAGE),
-      }
+      commands[#commands + 1] = self:command_to_bury(ending)
     end
   end
-  return table.move({ acknowledge, delete }, 1, 2, #commands + 1, commands)
+  return commands
 end
 
----One script, so that a task is acknowledged only with its result stored.
+---One script, so that a task is acknowledged only with its result stored. `server` gets a reply.
 ---@param endings luapool.redis.Ending[]
-function Claims:store(endings)
-  local words = { "EVAL", STORE, 2, self.stream, format.dead_key(self.stream) }
+function Claims:begin_store(endings)
+  local words = { "EVAL", STORE, 2, self.stream, format.dead_key(self.stream), GROUP, #endings }
+  local before = #words
+  for i = 1, #endings do
+    words[before + i] = endings[i].entry
+  end
   for _, command in ipairs(self:commands_to_store(endings)) do
     words[#words + 1] = #command
     table.move(command, 1, #command, #words + 1, words)
   end
-  self.server:call(words)
+  self.server.connection:append(words)
+  self.server.connection:flush()
 end
 
 function Claims:forget_idle_consumers()

@@ -6,7 +6,12 @@ local view = require("luapool.view")
 
 local format = { VERSION = 1, GROUP = "luapool" }
 
-local MOST_VALUES = 100000
+local MOST_VALUES = native.most_values
+local OPTIONAL_FIELDS = { "name", "expires", "time_limit", "context", "unattended" }
+
+-- A message's head is all that comes before its id. Messages come in runs with the same head, which
+-- is therefore written, and checked, only once.
+format.RESULT_HEAD = assert(native.pack_head(3, "version", format.VERSION, "id"))
 
 ---@class luapool.redis.Task: luapool.TaskOptions
 ---@field version integer
@@ -35,31 +40,37 @@ function format.dead_key(stream)
   return stream .. ":dead"
 end
 
----Returns the bytes, or nil and why the message cannot travel.
----@param message table
----@return string?
----@return string?
-function format.pack(message)
-  message.version = format.VERSION
-  local list = message.arguments or message.results
-  if list and list.n > MOST_VALUES then
-    return nil,
-      ("cannot send %d values to another machine: at most %d travel; put them in a table"):format(
-        list.n,
-        MOST_VALUES
-      )
-  end
-  local bytes, refusal = native.pack(message)
-  if bytes then
-    return bytes
-  end
+---The message for what `native` has refused to pack.
+---@param refusal string?
+---@return string
+function format.explain(refusal)
   local path, problem = tostring(refusal):match("^(.-)\0(.*)$")
   path = (path or "the message"):gsub("^%.(%l+)s%[(%d+)%]", "%1 #%2"):gsub("^%.", "")
-  return nil,
-    ("cannot send %s to another machine: %s; only plain data travels"):format(
-      path:sub(1, 200),
-      problem or refusal
-    )
+  return ("cannot send %s to another machine: %s; only plain data travels"):format(
+    path:sub(1, 200),
+    problem or refusal
+  )
+end
+
+---@param task luapool.redis.Task|table with a `reply`
+---@return string? head
+---@return string? refusal
+function format.pack_head(task)
+  local words = { "version", format.VERSION, "task", task.task, "reply", task.reply }
+  for _, name in ipairs(OPTIONAL_FIELDS) do
+    if task[name] then
+      words[#words + 1], words[#words + 2] = name, task[name]
+    end
+  end
+  words[#words + 1] = "id"
+  return native.pack_head(#words // 2 + 2, table.unpack(words))
+end
+
+---@param id integer|string|nil
+---@param fields table
+---@return string? bytes
+function format.pack_error(id, fields)
+  return (native.pack_head(3, "version", format.VERSION, "id", id, "error", fields))
 end
 
 local values = check.rule(("an array of at most %d values"):format(MOST_VALUES), function(list)
@@ -86,9 +97,6 @@ local task_rules = view.overlay(view.rules, {
   unattended = check.boolean,
 })
 task_rules.priority = nil
-
--- The last good text of each field. Tasks come in runs with the same name and reply.
-local accepted = {}
 
 ---@param bytes any
 ---@return table? message whatever could be read
@@ -117,11 +125,8 @@ function format.unpack_task(bytes)
     return nil, problem
   end
   for name, value in next, task do
-    if not problem and name ~= "version" and accepted[name] ~= value then
+    if not problem and name ~= "version" then
       problem = check.option_complaint(name, value, task_rules)
-      if not problem and type(value) == "string" then
-        accepted[name] = value
-      end
     end
   end
   if not problem and (not task.task or (task.reply and not task.id)) then

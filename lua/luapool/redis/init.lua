@@ -3,6 +3,7 @@ local backstage = require("luapool.backstage")
 local check = require("luapool.check")
 local core = require("luapool.core")
 local format = require("luapool.redis.format")
+local native = require("luapool.redis.native")
 local pool_options = require("luapool.options")
 local url = require("luapool.redis.url")
 local view = require("luapool.view")
@@ -22,6 +23,7 @@ local PATIENCE_ON_ERROR = 5
 ---@field capacity number
 ---@field give_up_after number
 ---@field events luapool.Channel
+---@field futures luapool.Store of the tasks that have not ended, by id
 ---@field room luapool.Channel a token whenever there is room
 ---@field load luapool.Counter tasks that wait, in the stream or to be sent
 ---@field active luapool.Counter
@@ -34,6 +36,7 @@ local PATIENCE_ON_ERROR = 5
 ---@field package canceller luapool.Share
 ---@field package on_reject luapool.Policy|luapool.Handler
 ---@field package settings luapool.TaskOptions
+---@field package unattended luapool.TaskOptions the settings for `execute`
 ---@field package link luapool.Job
 ---@field package last_name string? that was found to be a listed module's
 ---@field package token luapool.Future
@@ -68,6 +71,9 @@ end
 ---@param task any
 ---@return string
 local function name_of(self, call, task)
+  if task and task == self.last_name then
+    return task
+  end
   local name = type(task) == "string" and task or check.on_behalf_of(call, core.describe_task, task)
   if name ~= self.last_name and not format.split_name(name, self.shared.modules) then
     local modules = table.concat(check.sorted_keys(self.shared.modules), ", ")
@@ -135,30 +141,47 @@ local function reject(self, settings, name, ...)
   end, name, ...)
 end
 
+-- Settings never change, so their identity tells whether the last head still fits.
+local last = {}
+
+---@param shared luapool.redis.Shared
+---@param settings luapool.TaskOptions|{ unattended: any }
+---@param name string
+---@return string? head
+---@return string? refusal
+local function head_for(shared, settings, name)
+  local inherited = core.context()
+  if settings == last.settings and name == last.name and not inherited then
+    return last.head
+  end
+  local context = inherited and view.overlay(inherited, settings.context) or settings.context
+  local head, refusal = format.pack_head({
+    task = name,
+    reply = shared.client,
+    name = settings.name,
+    expires = settings.expires ~= math.huge and settings.expires,
+    time_limit = settings.time_limit,
+    context = context and next(context) and context,
+    unattended = settings.unattended and true,
+  })
+  last.settings, last.name, last.head = head and not inherited and settings, name, head
+  return head, refusal
+end
+
 ---@param self luapool.redis.Pool
----@param settings luapool.TaskOptions|{ unattended: any, waits: boolean? }
+---@param settings luapool.TaskOptions|{ unattended: any, waits: boolean? } of this pool alone
 ---@param name string
 ---@param ... any
 ---@return luapool.Future
 local function send(self, settings, name, ...)
-  local shared, inherited = self.shared, core.context()
+  local shared = self.shared
   local id, expires = shared.ids:add(), settings.expires ~= math.huge and settings.expires or nil
-  local context = inherited and view.overlay(inherited, settings.context) or settings.context
-  local message = {
-    task = name,
-    arguments = table.pack(...),
-    id = id,
-    reply = shared.client,
-    version = format.VERSION,
-  }
-  if context or next(settings) then
-    message.name, message.expires, message.time_limit = settings.name, expires, settings.time_limit
-    message.context, message.unattended =
-      context and next(context) and context, settings.unattended and true
+  local bytes, refusal = head_for(shared, settings, name)
+  if bytes then
+    bytes, refusal = native.pack_list(bytes, id, "arguments", ...)
   end
-  local bytes, refusal = format.pack(message)
   if not bytes then
-    raise("transfer", self, refusal --[[@as string]])
+    raise("transfer", self, format.explain(refusal))
   elseif not take_place(self, settings.waits or false) then
     shared.counts.rejected:add()
     if self.on_reject ~= "block" then
@@ -169,6 +192,7 @@ local function send(self, settings, name, ...)
   local expires_at = expires and core.now() + expires
   local future = core.relay(
     self.canceller,
+    shared.futures,
     shared.events,
     id,
     bytes,
@@ -193,12 +217,7 @@ end
 ---@param ... any
 function Pool:execute(task, ...)
   check_self("execute", self)
-  send(
-    self,
-    view.overlay(self.settings, { unattended = true }),
-    name_of(self, "execute", task),
-    ...
-  )
+  send(self, self.unattended, name_of(self, "execute", task), ...)
 end
 
 ---@param task string|function
@@ -230,7 +249,13 @@ function Pool:with(options)
   if (settings.priority or 0) ~= 0 then
     check.raise("with: %s", NO_PRIORITY)
   end
-  return setmetatable(view.overlay(self, { settings = settings }), Pool)
+  return setmetatable(
+    view.overlay(
+      self,
+      { settings = settings, unattended = view.overlay(settings, { unattended = true }) }
+    ),
+    Pool
+  )
 end
 
 ---@param task string|function
@@ -344,6 +369,7 @@ local function new_shared(given)
     capacity = given.queue or 1024,
     give_up_after = given.give_up_after or 30,
     events = core.channel(math.huge), -- `load` bounds the tasks in it
+    futures = core.store(),
     room = core.channel(1),
     counts = {},
   }
@@ -411,6 +437,7 @@ function redis.pool(options)
     canceller = new_canceller(shared.events),
     on_reject = given.on_reject or "abort",
     settings = {},
+    unattended = { unattended = true },
     link = link,
     token = token,
   }, Pool)

@@ -8,7 +8,7 @@ local luapool = require("luapool")
 local native = require("luapool.redis.native")
 
 local BUSY_TICK, IDLE_TICK = 0.02, 0.05
-local LARGEST_BATCH = 1024
+local LARGEST_BATCH = 256
 local AUDIT_SECONDS, AUDIT_SIZE = 1, 1000
 
 -- A task that no worker has taken is not pending. With "any", one that a worker has is taken away
@@ -57,7 +57,6 @@ local KINDS = {
 
 ---@class luapool.redis.Outstanding
 ---@field id integer
----@field future luapool.Future
 ---@field task string
 ---@field bytes string? until it is sent
 ---@field entry string|false its id in the stream, once it is sent
@@ -72,10 +71,12 @@ local KINDS = {
 ---@field replies string
 ---@field outstanding table<integer, luapool.redis.Outstanding>
 ---@field unsent luapool.redis.Outstanding[]
+---@field doubtful luapool.redis.Outstanding[] being sent, with no word from the server yet
 ---@field expiring table<luapool.redis.Outstanding, true>
 ---@field withdrawals { id: integer, interrupts: boolean, answer: luapool.Future }[]
 ---@field abandoned string[] entries of interrupted tasks, to be taken out of the stream
----@field arrived table[] entries of the reply stream
+---@field arrived string[] batches of replies
+---@field last_arrived string? the id of their last entry
 ---@field waiting integer the stream's backlog as `shared.load` has it
 ---@field audit_at number
 ---@field unaudited luapool.redis.Outstanding[]
@@ -97,6 +98,14 @@ function Link:forget(record, outcome)
 end
 
 ---@param record luapool.redis.Outstanding
+---@return luapool.Future
+function Link:take_future(record)
+  local future = self.shared.futures:get(record.id)
+  self.shared.futures:set(record.id, nil)
+  return future
+end
+
+---@param record luapool.redis.Outstanding
 ---@param fields table of the error, from anyone
 function Link:fail(record, fields)
   local err =
@@ -106,9 +115,10 @@ function Link:fail(record, fields)
   end
   err.value, err.pool, err.task = fields.value, self.shared.name, record.task
   self:forget(record, "failed")
-  record.future:fail(err)
+  local future = self:take_future(record)
+  future:fail(err)
   if record.unattended then
-    core.report(record.future)
+    core.report(future)
   end
 end
 
@@ -116,7 +126,19 @@ end
 ---@param message string
 function Link:cancel(record, message)
   self:forget(record, "cancelled")
-  core.cancel_relay(record.future, "cancelled", message)
+  core.cancel_relay(self:take_future(record), "cancelled", message)
+end
+
+---@param record luapool.redis.Outstanding
+---@param is_read true?
+---@param ... any the results, or why they could not be read
+function Link:resolve(record, is_read, ...)
+  if is_read then
+    self:forget(record, "done")
+    core.resolve_relay(self.shared.futures, record.id, ...)
+  else
+    self:fail(record, { kind = "transfer", message = "its result was refused: " .. ... })
+  end
 end
 
 ---A result that comes twice finds no record.
@@ -125,54 +147,53 @@ function Link:deliver(bytes)
   local result, problem = format.unpack_result(bytes)
   local record = result and self.outstanding[result.id]
   if problem and record then
-    self:fail(record, { kind = "transfer", message = "its result was refused: " .. problem })
+    self:resolve(record, nil, problem)
   elseif problem then
     luapool.log.error("pool %s: refused a result: %s", self.shared.name, problem)
   elseif result and record and result.error then
     self:fail(record, result.error)
   elseif result and record then
-    self:forget(record, "done")
-    record.future:resolve(table.unpack(result.results, 1, result.results.n))
+    self:resolve(record, true, table.unpack(result.results, 1, result.results.n))
   end
 end
 
----@param entries table[]
-function Link:deliver_entries(entries)
-  for _, entry in ipairs(entries) do
-    for i = 2, #entry[2], 2 do
-      self:deliver(entry[2][i])
+---@param batches string[] of replies, each packed as "s"
+function Link:deliver_all(batches)
+  for _, replies in ipairs(batches) do
+    local at, size, outstanding = 1, #replies, self.outstanding
+    while at <= size do
+      local id, step = native.match(replies, format.RESULT_HEAD, "results", at)
+      local record = outstanding[id]
+      if record then
+        self:resolve(record, native.unpack_list(replies, "results", at))
+      else
+        self:deliver((string.unpack("s", replies, at)))
+      end
+      at = at + step
     end
   end
 end
 
----An event is a new task with its particulars, a request to withdraw one, or a list of replies.
----@param event luapool.Future|table|nil
----@param id? integer
+---An event is a new task's id with its particulars, a request to withdraw one, or replies.
+---@param event integer|table|nil
 ---@param bytes? string
 ---@param task? string
 ---@param expires_at? number
 ---@param unattended? boolean
 ---@return boolean was_event
-function Link:accept(event, id, bytes, task, expires_at, unattended)
-  if id and bytes then
-    local record = {
-      id = id,
-      future = event,
-      bytes = bytes,
-      task = task,
-      entry = false,
-      may_be_sent = false,
-      expires_at = expires_at,
-      unattended = unattended,
-    }
-    self.outstanding[id], self.unsent[#self.unsent + 1] = record, record
-    if expires_at then
-      self.expiring[record] = true
+function Link:accept(event, bytes, task, expires_at, unattended)
+  if task then
+    local record, unsent = { id = event, bytes = bytes, task = task, entry = false }, self.unsent
+    self.outstanding[event], unsent[#unsent + 1] = record, record
+    if expires_at or unattended then
+      record.expires_at, record.unattended, self.expiring[record] =
+        expires_at, unattended, expires_at and true
     end
   elseif event and event.answer then
     self:withdraw_at_once(event)
-  elseif event then
-    table.move(event, 1, #event, #self.arrived + 1, self.arrived)
+  elseif event and event.last then
+    self.last_arrived = event.last
+    table.insert(self.arrived, event.replies)
   end
   return event ~= nil
 end
@@ -202,37 +223,47 @@ function Link:take_events(timeout)
 end
 
 ---A batch whose replies are lost is sent again, so a task can be in the stream twice.
-function Link:send()
-  local connection, command, batch =
-    self.server.connection, { "XADD", self.shared.stream, "*", "task", "" }, {}
-  for _, record in ipairs(self.unsent) do
+function Link:begin_sending()
+  local unsent, batch, messages, count = self.unsent, {}, {}, 0
+  for i = 1, #unsent do
+    local record = unsent[i]
     if record.bytes then
-      command[5], batch[#batch + 1] = record.bytes, record
+      count = count + 1
+      batch[count], messages[count] = record, record.bytes
       if record.may_be_sent then
         record.may_be_twice = true
       end
-      record.may_be_sent = true
-      connection:append(command)
     end
   end
-  for _, record in ipairs(batch) do
-    local entry, refusal = connection:reply()
-    if entry then
-      record.entry, record.bytes, self.waiting = entry, nil, self.waiting + 1
+  self.doubtful = batch
+  self.server.connection:append({ "XADD", self.shared.stream, "*", "task" }, messages)
+end
+
+function Link:end_sending()
+  local connection, batch = self.server.connection, self.doubtful
+  for i = 1, #batch do
+    local record, entry, refusal = batch[i], connection:reply()
+    if not record.bytes then -- the result of an earlier attempt has come meanwhile
+      self.abandoned[#self.abandoned + 1] = entry
+    elseif entry then
+      record.bytes, self.waiting = nil, self.waiting + 1
+      record.entry = entry
     elseif refusal:find("^LOADING") then
       error(refusal, 0)
     else
       self:fail(record, { kind = "rejected", message = "the server refused it: " .. refusal })
     end
   end
-  self.unsent = {}
+  self.unsent, self.doubtful = {}, {}
 end
 
----Comes before results are delivered, so that whoever sees one also finds the room that it made.
-function Link:measure_backlog()
+function Link:ask_for_backlog()
+  self.server.connection:append({ "XLEN", self.shared.stream })
+  self.server.connection:append({ "XPENDING", self.shared.stream, format.GROUP })
+end
+
+function Link:read_backlog()
   local server, shared = self.server, self.shared
-  server.connection:append({ "XLEN", shared.stream })
-  server.connection:append({ "XPENDING", shared.stream, format.GROUP })
   local length, pending = server:reply(), server:reply()[1]
   local waiting = math.max(0, length - pending)
   shared.active:set(pending)
@@ -242,16 +273,27 @@ function Link:measure_backlog()
   self.waiting = waiting
 end
 
-function Link:deliver_arrived()
-  local arrived = self.arrived
-  if #arrived > 0 then
-    self.arrived = {}
-    self:deliver_entries(arrived)
-    local last = arrived[#arrived][1]
-    self.server.connection:append({ "XTRIM", self.replies, "MINID", last })
-    self.server.connection:append({ "XDEL", self.replies, last })
-    self.server:reply()
-    self.server:reply()
+function Link:measure_backlog()
+  self:ask_for_backlog()
+  self:read_backlog()
+end
+
+---One round trip, in which the server adds tasks while results are delivered here. The backlog comes
+---first, so that whoever sees a result also finds the room that it made.
+function Link:exchange()
+  local server, arrived, last = self.server, self.arrived, self.last_arrived
+  self:ask_for_backlog()
+  self:begin_sending()
+  if last then
+    server.connection:append({ "XTRIM", self.replies, "MINID", last })
+    server.connection:append({ "XDEL", self.replies, last })
+  end
+  self:read_backlog()
+  self.arrived, self.last_arrived = {}, nil
+  self:deliver_all(arrived)
+  self:end_sending()
+  for _ = 1, last and 2 or 0 do
+    server:reply()
   end
 end
 
@@ -311,7 +353,8 @@ function Link:audit()
   end
   local missing, has_lost = #records > 0 and self.server:call(command) or {}, false
   if #missing > 0 then
-    self:deliver_entries(self.server:call({ "XRANGE", self.replies, "-", "+" }))
+    self.server.connection:append({ "XREAD", "STREAMS", self.replies, 0 })
+    self:deliver_all({ select(2, self.server:entries()) })
   end
   for _, i in ipairs(missing) do
     if self.outstanding[records[i].id] then
@@ -323,11 +366,9 @@ function Link:audit()
 end
 
 function Link:step()
-  self:send()
+  self:exchange()
   self:answer_withdrawals()
   self:expire()
-  self:measure_backlog()
-  self:deliver_arrived()
   if luapool.now() >= self.audit_at then
     self:audit()
   end
@@ -335,8 +376,11 @@ end
 
 ---@param reason string
 function Link:endure_outage(reason)
-  self:deliver_entries(self.arrived)
-  self.arrived = {}
+  for _, record in ipairs(self.doubtful) do
+    record.may_be_sent = true
+  end
+  self:deliver_all(self.arrived)
+  self.arrived, self.last_arrived, self.doubtful = {}, nil, {}
   self:expire()
   while self.withdrawals[1] do
     table.remove(self.withdrawals).answer:resolve(false)
@@ -359,12 +403,14 @@ function Link:__close()
     self:take_events(0)
   end
   local is_sent, reason = self.server:try(function()
-    self:send()
+    self:exchange()
     self:answer_withdrawals()
   end)
   for _, record in pairs(self.outstanding) do
     if record.bytes then
       self:fail(record, { message = "it could not be sent: " .. tostring(reason) })
+    else
+      self:take_future(record) -- which is cancelled once nobody else has it
     end
   end
   if is_sent and not next(self.outstanding) then
@@ -397,6 +443,7 @@ function link.run(shared, address, connected, dropped)
     replies = format.replies_key(shared.stream, shared.client),
     outstanding = {},
     unsent = {},
+    doubtful = {},
     expiring = {},
     withdrawals = {},
     abandoned = {},
@@ -447,11 +494,10 @@ function link.listen(shared, address)
     server.connection:append({ "XREAD", "COUNT", 64, "BLOCK", 1000, "STREAMS", key, last })
     server.connection:flush()
     native.await_readable(2, server.connection:descriptor(), -1)
-    local streams = server:reply()
-    if streams then
-      local entries = streams[1][2]
-      last = entries[#entries][1]
-      shared.events:send(entries)
+    local ids, replies = server:entries()
+    if #ids > 0 then
+      last = ids[#ids]
+      shared.events:send({ replies = replies, last = last })
     end
   end
   while true do

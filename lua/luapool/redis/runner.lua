@@ -21,29 +21,44 @@ function runner.pack_error(id, err)
     thread = err.thread and err.thread .. " on " .. HOST or HOST,
     host = HOST,
   }
-  local bytes = format.pack({ id = id, error = fields })
+  local bytes = format.pack_error(id, fields)
   fields.value = fields.message
-  return bytes or assert(format.pack({ id = id, error = fields }))
+  return bytes or assert(format.pack_error(id, fields))
+end
+
+---For what no worker would run.
+---@param message string
+local function refuse(message)
+  error(rawset(core.new_error("transfer", message), "is_refusal", true))
+end
+
+---@param id integer|string|nil
+---@param task function
+---@param is_read true?
+---@param ... any the arguments, or why they could not be read
+---@return string?
+local function call(id, task, is_read, ...)
+  if not is_read then
+    refuse("the message was refused: " .. ...)
+  elseif id == nil then
+    task(...)
+    return nil
+  end
+  local bytes, refusal = native.pack_list(format.RESULT_HEAD, id, "results", task(...))
+  return bytes or error(core.new_error("transfer", format.explain(refusal)))
 end
 
 ---@param id integer|string|nil
 ---@param module string
 ---@param field string
----@param ... any
+---@param message string
 ---@return string?
-function runner.run(id, module, field, ...)
-  local task = rawget(require(module), field)
+function runner.run(id, module, field, message)
+  local task = rawget(package.loaded[module] or require(module), field)
   if type(task) ~= "function" then
-    local err =
-      core.new_error("transfer", ("module '%s' has no function '%s'"):format(module, field))
-    error(rawset(err, "is_refusal", true))
+    refuse(("module '%s' has no function '%s'"):format(module, field))
   end
-  local results = table.pack(task(...))
-  if id == nil then
-    return nil
-  end
-  local bytes, refusal = format.pack({ id = id, results = results })
-  return bytes or error(core.new_error("transfer", refusal --[[@as string]]))
+  return call(id, task, native.unpack_list(message, "arguments"))
 end
 
 return runner

@@ -31,6 +31,15 @@ function Server:reply()
   return reply
 end
 
+---The reply to a read of one stream.
+---@param name? string of the first field, if only that is wanted
+---@return string[] ids
+---@return any values as the connection's `entries` gives them
+function Server:entries(name)
+  local ids, values = self.connection:entries(name)
+  return ids or error(values, 0), values
+end
+
 ---@param command (string|number)[]
 ---@return any
 function Server:call(command)

@@ -13,7 +13,8 @@ local SILENCE_SECONDS = 5 -- a read answers within a second unless the connectio
 
 -- Beyond one task a thread, a worker has room for what it can start within this time.
 local LOOKAHEAD_SECONDS = 0.002
-local MOST_LOOKAHEAD = 1024
+local MOST_LOOKAHEAD = 640
+local LARGEST_READ = 256 -- so that the server and this process have work at the same time
 
 -- A task dies with its neighbours, so its last chance is one that it has to itself.
 local DELIVERIES_IN_COMPANY, MOST_DELIVERIES = 2, 3
@@ -25,13 +26,20 @@ local DELIVERIES_IN_COMPANY, MOST_DELIVERIES = 2, 3
 ---@field threads integer
 ---@field reclaim_after number
 
----@class luapool.redis.Held
----@field entry string
----@field task luapool.redis.Task
+---What the tasks with one head have in common.
+---@class luapool.redis.Kind
+---@field task luapool.redis.Task the first of them
+---@field module string
+---@field field string
+---@field head string?
+---@field target luapool.Submitter?
+
+---@class luapool.redis.Held: luapool.redis.Ending
+---@field id integer|string|nil
+---@field message string
 ---@field future luapool.Future
 ---@field since number
 ---@field deliveries integer before this one
----@field fields string[]
 
 ---@class luapool.redis.Worker
 ---@field options luapool.redis.WorkerOptions
@@ -42,6 +50,7 @@ local DELIVERIES_IN_COMPANY, MOST_DELIVERIES = 2, 3
 ---@field held_count integer
 ---@field last_ticket integer
 ---@field endings luapool.redis.Ending[] not yet stored
+---@field last_kind luapool.redis.Kind?
 ---@field lookahead integer
 ---@field stuck integer threads that are still inside a task that has been stopped
 ---@field may_have_missed boolean? entries, on a connection that broke
@@ -55,94 +64,117 @@ local DELIVERIES_IN_COMPANY, MOST_DELIVERIES = 2, 3
 local Worker = {}
 Worker.__index = Worker
 
----@param entry string
----@param task luapool.redis.Task?
+---@param ending luapool.redis.Ending
 ---@param result string?
----@param dead? string[]
-function Worker:finish(entry, task, result, dead)
-  self.endings[#self.endings + 1] =
-    { entry = entry, client = task and task.reply, result = result, dead = dead }
+function Worker:finish(ending, result)
+  local endings = self.endings
+  ending.result, endings[#endings + 1] = result, ending
 end
 
----@param entry table
----@param task luapool.redis.Task?
+---@param held luapool.redis.Held|table
 ---@param kind luapool.ErrorKind
 ---@param reason string
-function Worker:refuse(entry, task, kind, reason)
-  luapool.log.error(
-    "entry %s goes to %s: %s",
-    entry[1],
-    format.dead_key(self.options.stream),
-    reason
+function Worker:refuse(held, kind, reason)
+  local dead_key = format.dead_key(self.options.stream)
+  luapool.log.error("entry %s goes to %s: %s", held.entry, dead_key, reason)
+  held.dead = { reason, held.message }
+  self:finish(
+    held,
+    held.task.reply and runner.pack_error(held.id, { kind = kind, message = reason })
   )
-  local result = task and runner.pack_error(task.id, { kind = kind, message = reason })
-  self:finish(entry[1], task, result, { reason, entry[2][2] or "" })
 end
 
 ---@param entry string
----@param task luapool.redis.Task
----@param has_started boolean? on an earlier worker
+---@param kind luapool.redis.Kind
+---@param has_started boolean on an earlier worker
 ---@return luapool.Submitter
-function Worker:target_for(entry, task, has_started)
+function Worker:target_for(entry, kind, has_started)
+  local task, target = kind.task, self.pool
   local expires = not has_started and task.expires or nil
   if expires then
     local added_at = tonumber(entry:match("^%d+")) / 1000
     expires = math.max(0, added_at + expires - luapool.now() - self.clock_offset)
   end
   if expires or task.time_limit or task.context or task.name then
-    return self.pool:with({
+    target = self.pool:with({
       expires = expires,
       time_limit = task.time_limit,
       context = task.context,
       name = task.name,
     })
   end
-  return self.pool
+  kind.target = not task.expires and target or nil
+  return target
 end
 
----@param entry table its id, and its fields
----@param deliveries? integer before this one
-function Worker:start(entry, deliveries)
-  local task, problem = format.unpack_task(entry[2][1] == "task" and entry[2][2])
+---Returns nil, having refused the entry, if it is no task that this worker may run.
+---@param entry string
+---@param message string|string[]
+---@param deliveries integer before this one
+---@return luapool.redis.Kind?
+function Worker:examine(entry, message, deliveries)
+  local task, problem = format.unpack_task(message)
+  local refused = {
+    entry = entry,
+    message = type(message) == "table" and (message[2] or "") or message,
+    task = task or {},
+    id = task and task.id,
+  }
   if problem or not task then
-    return self:refuse(entry, task, "transfer", "the message was refused: " .. problem)
-  elseif deliveries and deliveries >= MOST_DELIVERIES then
+    return self:refuse(refused, "transfer", "the message was refused: " .. problem)
+  elseif deliveries >= MOST_DELIVERIES then
     return self:refuse(
-      entry,
-      task,
+      refused,
       "error",
       ("%d workers died while they ran this task"):format(deliveries)
     )
   end
   local module, field = format.split_name(task.task, self.options.modules)
   if not module then
-    return self:refuse(
-      entry,
-      task,
-      "transfer",
-      ("%s is not a function of this worker's modules"):format(task.task)
-    )
+    local reason = ("%s is not a function of this worker's modules"):format(task.task)
+    return self:refuse(refused, "transfer", reason)
   end
-  local target, arguments =
-    self:target_for(entry[1], task, deliveries and deliveries > 0), task.arguments or { n = 0 }
-  local ticket = self.last_ticket + 1
-  local future = core.submit_watched(
-    target,
-    self.mailbox,
-    ticket,
-    runner.run,
-    task.reply and task.id,
-    module,
-    field,
-    table.unpack(arguments, 1, arguments.n)
-  )
-  self.held[ticket] = {
-    entry = entry[1],
+  task.arguments = nil -- the thread that runs it reads them
+  return {
     task = task,
-    future = future,
+    module = module,
+    field = field,
+    head = task.reply and format.pack_head(task),
+  }
+end
+
+---@param entry string
+---@param message string|string[] the entry's fields, if its first is no task
+---@param deliveries integer before this one
+function Worker:start(entry, message, deliveries)
+  local kind = self.last_kind
+  local id = kind and deliveries == 0 and native.match(message, kind.head, "arguments")
+  if not id then
+    kind = self:examine(entry, message, deliveries)
+    self.last_kind, id = kind and kind.head and kind, kind and kind.task.reply and kind.task.id
+  end
+  if not kind then
+    return
+  end
+  local target = kind.target or self:target_for(entry, kind, deliveries > 0)
+  local ticket = self.last_ticket + 1
+  self.held[ticket] = {
+    future = core.submit_watched(
+      target,
+      self.mailbox,
+      ticket,
+      runner.run,
+      id,
+      kind.module,
+      kind.field,
+      message
+    ),
+    entry = entry,
+    message = message,
+    id = id,
+    task = kind.task,
     since = self.woke_at,
-    deliveries = deliveries or 0,
-    fields = entry[2],
+    deliveries = deliveries,
   }
   self.last_ticket, self.held_count = ticket, self.held_count + 1
 end
@@ -158,11 +190,11 @@ function Worker:finish_failed(held, err)
   if self.pool:state() ~= "running" then
     return -- the process is ending and has stopped it, so it stays for another worker
   elseif err.is_refusal then
-    return self:refuse({ held.entry, held.fields }, held.task, err.kind, err.message)
+    return self:refuse(held, err.kind, err.message)
   elseif held.task.unattended or not held.task.reply then
     luapool.log.error("task %s failed: %s", held.task.name or held.task.task, err.message)
   end
-  self:finish(held.entry, held.task, runner.pack_error(held.task.id, err))
+  self:finish(held, runner.pack_error(held.id, err))
 end
 
 function Worker:collect()
@@ -172,7 +204,7 @@ function Worker:collect()
     if held then
       local succeeded, result = held.future:result()
       if succeeded then
-        self:finish(held.entry, held.task, result)
+        self:finish(held, result)
       else
         self:finish_failed(held, result)
       end
@@ -241,9 +273,9 @@ function Worker:take_over()
     if self:room() <= 0 or self.is_solitary or (must_wait and not self:has_long_task()) then
       return true
     end
-    local entry = not must_wait and self.claims:take_over(row[1], idle)
-    if entry then
-      self:start(entry, row[4])
+    local message = not must_wait and self.claims:take_over(row[1], idle)
+    if message then
+      self:start(row[1], message, row[4])
       self.is_solitary = is_suspect
     end
   end
@@ -259,6 +291,16 @@ function Worker:tend()
   self.should_take_over = true
 end
 
+---@param arriving integer tasks that have been read, and are not yet held
+function Worker:read_if_room(arriving)
+  local room, lookahead = self:room() - arriving, self.lookahead
+  local is_worth_it = room > 0 and (lookahead < 16 or room > math.min(lookahead // 2, LARGEST_READ))
+  if is_worth_it and not (self.should_take_over or self.is_solitary or self.is_draining) then
+    self.claims:begin_read(math.min(room, LARGEST_READ))
+    self.reading_since = luapool.now()
+  end
+end
+
 function Worker:ask_for_tasks()
   self.is_solitary = self.is_solitary and self.held_count > 0
   if self.is_draining or self.reading_since or self.is_solitary then
@@ -267,12 +309,7 @@ function Worker:ask_for_tasks()
   if self.should_take_over and self:room() > 0 then
     self.should_take_over = self:take_over()
   end
-  local room = self:room()
-  local is_worth_asking = room > 0 and (self.lookahead < 16 or room > self.lookahead // 2)
-  if is_worth_asking and not self.should_take_over and not self.is_solitary then
-    self.claims:begin_read(room)
-    self.reading_since = luapool.now()
-  end
+  self:read_if_room(0)
 end
 
 function Worker:wait()
@@ -286,25 +323,42 @@ function Worker:wait()
   self.woke_at = luapool.now()
   if is_readable then
     self.reading_since = nil
-    for _, entry in ipairs(self.claims:end_read()) do
-      self:start(entry)
+    local entries, messages = self.claims.reader:entries("task")
+    if #entries == LARGEST_READ then
+      self:read_if_room(#entries)
+    end
+    for i = 1, #entries do
+      self:start(entries[i], messages[i], 0)
     end
   elseif self.reading_since and luapool.now() - self.reading_since > SILENCE_SECONDS then
     error("no answer in time", 0)
   end
 end
 
+---The server stores results while `meanwhile` runs.
+---@param meanwhile fun(self: luapool.redis.Worker)
+function Worker:store(meanwhile)
+  local count = #self.endings
+  if count > 0 then
+    self.claims:begin_store(self.endings)
+  end
+  meanwhile(self)
+  if count > 0 then
+    self.claims.server:reply()
+    self.endings = table.move(self.endings, count + 1, #self.endings, 1, {})
+  end
+end
+
 function Worker:step()
   self.woke_at = luapool.now()
-  if luapool.now() >= self.renew_at then
+  if self.woke_at >= self.renew_at then
     self:tend()
   end
-  if #self.endings > 0 then
-    self.claims:store(self.endings)
-    self.endings = {}
+  if self.should_take_over then
+    self:store(function() end) -- first, since a task that is taken over may kill this process
   end
   self:ask_for_tasks()
-  self:wait()
+  self:store(self.wait)
   self:collect()
 end
 
