@@ -127,9 +127,13 @@ void future_notify(struct future *future) {
     report_if_unobserved(future);
   }
   if (future_type(future)->settled) future_type(future)->settled(future);
-  future_detach(future);
   struct link edges = LIST_INITIALIZER(edges);
   graph_lock();
+  if (future->edge_count > 0) {
+    graph_unlock();
+    future_detach(future);
+    graph_lock();
+  }
   sleepers_wake_all(&future->sleepers);
   list_splice(&edges, &future->dependents);
   announce(&edges);

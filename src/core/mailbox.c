@@ -74,7 +74,6 @@ static void source_settled(struct future *future, struct future *source, const s
   (void)edge;
   struct watch *watch = (struct watch *)future;
   struct mailbox *mailbox = watch->mailbox;
-  future_detach(future);
   lock_briefly(&mailbox->lock);
   if (!mailbox->closed) {
     list_remove(&watch->link);
@@ -86,8 +85,11 @@ static void source_settled(struct future *future, struct future *source, const s
   pthread_mutex_unlock(&mailbox->lock);
 }
 
+/* A linked edge would have kept the watch, so only the source is left to let go of. */
 static void destroy_watch(void *object) {
-  object_release(((struct watch *)object)->mailbox);
+  struct watch *watch = object;
+  if (watch->future.edge_count > 0) object_release(watch->edge.source);
+  object_release(watch->mailbox);
   future_destroy(object);
 }
 

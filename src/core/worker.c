@@ -25,6 +25,7 @@ struct turn {
   int64_t wake_time;
   uint64_t last_order; /* of the newest task, when the worker last looked at the inbox */
   bool was_lookout;
+  bool is_settling;     /* counted in the pool's `settling` */
   struct ending ending; /* of the task just run, if any */
   struct task *dead;    /* a task that was cancelled as it was taken */
 };
@@ -163,10 +164,12 @@ static bool can_step_quietly(const struct worker *worker, bool brisk) {
          list_is_empty(&pool->room_waiters) && !must_retire(worker);
 }
 
-static void publish(struct pool *pool, struct ending *ending) {
-  if (!ending->task) return;
-  task_publish(ending);
-  pool->settling += ending->needs_notice;
+/* A worker that goes on to another task keeps the pool from looking idle by itself. */
+static void publish(struct worker *worker, struct turn *turn) {
+  if (!turn->ending.task) return;
+  task_publish(&turn->ending);
+  turn->is_settling = turn->ending.needs_notice && worker->idle;
+  worker->pool->settling += turn->is_settling;
 }
 
 /* The last result is published under the lock that marks the worker free, so whoever sees the
@@ -177,7 +180,7 @@ static void begin_turn(struct worker *worker, struct turn *turn) {
   bool brisk = turn->ending.task ? worker->savings >= BRISK_SAVINGS : pool->brisk;
   if (can_step_quietly(worker, brisk)) {
     plan_turn(worker, turn);
-    publish(pool, &turn->ending);
+    publish(worker, turn);
     pthread_mutex_unlock(&pool->lock);
     return;
   }
@@ -191,7 +194,7 @@ static void begin_turn(struct worker *worker, struct turn *turn) {
   set_searching(worker, false);
   plan_turn(worker, turn);
   pool_balance(pool, &aftermath);
-  publish(pool, &turn->ending);
+  publish(worker, turn);
   pool_release_locks(pool, &aftermath);
 }
 
@@ -201,7 +204,7 @@ static void finish_previous(struct worker *worker, struct turn *turn) {
   object_release(turn->dead);
   if (!turn->ending.task) return;
   task_finish(&turn->ending);
-  if (turn->ending.needs_notice) pool_end_settling(worker->pool);
+  if (turn->is_settling) pool_end_settling(worker->pool);
   object_release(turn->ending.task);
   turn->ending.task = NULL;
 }

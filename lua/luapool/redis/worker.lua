@@ -198,9 +198,9 @@ function Worker:finish_failed(held, err)
 end
 
 function Worker:collect()
-  local quick, now = 0, luapool.now()
+  local quick, by_ticket, recently = 0, self.held, luapool.now() - 4 * LOOKAHEAD_SECONDS
   for ticket in self.mailbox.take, self.mailbox do
-    local held = self.held[ticket]
+    local held = by_ticket[ticket]
     if held then
       local succeeded, result = held.future:result()
       if succeeded then
@@ -209,7 +209,7 @@ function Worker:collect()
         self:finish_failed(held, result)
       end
       self:release(ticket)
-      quick = quick + (now - held.since < 4 * LOOKAHEAD_SECONDS and 1 or -2)
+      quick = quick + (held.since > recently and 1 or -2)
     end
   end
   self.lookahead = math.max(0, math.min(MOST_LOOKAHEAD, self.lookahead + quick))
