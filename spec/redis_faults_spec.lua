@@ -89,6 +89,27 @@ describe("a Redis pool under faults", function()
       assert.equal(1, gate:arrivals())
     end)
 
+    it("removes a flood of quick tasks, and nothing that waits or runs among them", function()
+      local gate, pool, futures = site:gate(), site:pool({ queue = math.huge }), {}
+      local function flood()
+        for _ = 1, 3000 do
+          table.insert(futures, pool:submit(remote.double, #futures + 1))
+        end
+      end
+      flood()
+      local slow = pool:submit(remote.pass, gate.path)
+      flood()
+      site:await_length(#futures + 1)
+      site:worker("-j 2")
+      for i, future in ipairs(futures) do
+        assert.equal(2 * i, future:get(helpers.PATIENCE))
+      end
+      assert.equal(1, site:length())
+      gate:open()
+      slow:get(helpers.PATIENCE)
+      assert.same({ 0, 1 }, { site:length(), gate:arrivals() })
+    end)
+
     it("gives the tasks of a killed worker to another", function()
       local worker, gate = site:worker("-j 2"), site:gate()
       local futures = submit_at(gate, site:pool(), 6)
@@ -221,6 +242,21 @@ describe("a Redis pool under faults", function()
       site:worker()
       assert.fails_with(future, "error", "has lost this task")
       assert.resolves_to(pool:submit(remote.double, 1), 2)
+    end)
+
+    it("sends a task once, though the stream's group has gone", function()
+      site:start_server()
+      local pool = site:pool()
+      for length = 1, 5 do
+        site:cli(("xgroup destroy %s luapool"):format(site.stream))
+        pool:submit(remote.echo)
+        helpers.eventually(function()
+          return site:length() >= length
+            and site:cli("xinfo groups " .. site.stream):find("luapool")
+        end)
+      end
+      assert.is_true(pool:submit(remote.echo):cancel())
+      assert.equal(5, site:length())
     end)
 
     it("gives up on futures in a long outage, and works again after it", function()

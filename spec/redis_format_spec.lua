@@ -212,6 +212,15 @@ describe("the Redis message format", function()
       assert.equal(2, pool:stats().done)
     end)
 
+    it("fails the future on bad results after a good head", function()
+      site:add(
+        ":replies:" .. sent.reply,
+        "result",
+        "\x83\xa7version\1\xa2id\1\xa7results\x91\xd4\1\1"
+      )
+      assert.fails_with(future, "transfer", "extension")
+    end)
+
     it("logs a result that cannot be read, and carries on", function()
       local log = helpers.logged(function()
         site:add(":replies:" .. sent.reply, "result", "\xc1")
@@ -312,6 +321,28 @@ describe("the Redis message format", function()
     }) do
       it("refuses and records " .. case[1], function()
         assert_recorded(site:add("", case.field or "task", case[2]), case[3])
+        assert_carries_on()
+      end)
+    end
+
+    for name, arguments in pairs({
+      ["that are no array"] = str("x"),
+      ["that are too many"] = "\xdd\0\2\0\0" .. ("\1"):rep(1 << 17),
+      ["with an extension type"] = "\x91\xd4\1\1",
+      ["that are cut short"] = "\x92\1",
+      ["with bytes after them"] = "\x90\1",
+    }) do
+      it("refuses arguments " .. name .. " after a head that it knows", function()
+        local head = "\x85\xa7version\1\xa4task"
+          .. str("spec.support.remote.echo")
+          .. "\xa5reply\xa5other\xa2id"
+        site:add("", "task", head .. "\1\xa9arguments\x91\1")
+        assert.same({ 1 }, decoded(":replies:other").results)
+        site:cli("del jobs:replies:other")
+        local entry = site:add("", "task", head .. "\xcd\1\0\xa9arguments" .. arguments)
+        local reply = decoded(":replies:other")
+        assert.same({ 256, "transfer" }, { reply.id, reply.error.kind })
+        assert_recorded(entry, "refused")
         assert_carries_on()
       end)
     end

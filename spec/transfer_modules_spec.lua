@@ -369,3 +369,50 @@ describe("a module that a task names", function()
     end)
   end)
 end)
+
+-- In a script, since busted's helpers make every message look through package.loaded.
+describe("a module that appears after tables have crossed", function()
+  local function output_of(source)
+    local run = helpers.run_script([[
+      local pool <close> = luapool.single()
+      package.preload.late = function() return { origin = "file", code = function() end } end
+      package.preload.data = function() return { origin = "file" } end
+      local function origin_of(module) return module.origin end
+      local function send(module)
+        module.origin = "copy"
+        print(pool:invoke(origin_of, module))
+      end
+      send({})
+    ]] .. source)
+    assert.equal("", run.stderr)
+    return run.stdout
+  end
+
+  it("crosses by name, though it is only data", function()
+    assert.equal("copy\nfile\n", output_of('send((require("data")))'))
+  end)
+
+  it("crosses by name when it has replaced another, and has code", function()
+    assert.equal(
+      "copy\nfile\nfile\n",
+      output_of([[
+        send((require("late")))
+        package.loaded.late = { fresh = function() return "new code" end }
+        send(package.loaded.late)
+      ]])
+    )
+  end)
+
+  it("crosses by name when package.loaded has the program's metatable, which stays", function()
+    assert.equal(
+      "copy\ncopy\nfile\ntrue\n",
+      output_of([[
+        local own = {}
+        setmetatable(package.loaded, own)
+        send({})
+        send((require("data")))
+        print(getmetatable(package.loaded) == own)
+      ]])
+    )
+  end)
+end)

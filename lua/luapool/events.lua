@@ -94,7 +94,9 @@ local Future = core.methods.future
 ---@return luapool.Future self
 function Future:on_done(callback)
   check.receiver("on_done", self, "future")
-  check.value("on_done", "the callback", callback, check.callable)
+  if type(callback) ~= "function" then
+    check.value("on_done", "the callback", callback, check.callable)
+  end
   events.pollable():add(self, callback)
   return self
 end

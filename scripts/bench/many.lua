@@ -83,19 +83,37 @@ local function sum(from, to)
   return sum(mid + 1, to) + left:get()
 end
 
+local function add_up(from, to)
+  local total = 0
+  for i = from, to do
+    total = total + i
+  end
+  return total
+end
+
+-- Two plain tasks show what the machine has to give at that moment.
 local function fork_join()
-  measure.ratio("serial sum against fork/join", {
+  local count, total = 100000000, 5000000050000000
+  local serial, forked, halved = measure.side_by_side({
     function()
-      local total = 0
-      for i = 1, 100000000 do
-        total = total + i
-      end
-      assert(total == 5000000050000000)
+      assert(add_up(1, count) == total)
     end,
     function()
-      assert(pool:invoke(sum, 1, 100000000) == 5000000050000000)
+      assert(pool:invoke(sum, 1, count) == total)
     end,
-  }, ">= 1.6")
+    function()
+      local first = pool:submit(add_up, 1, count // 2)
+      assert(pool:invoke(add_up, count // 2 + 1, count) + first:get() == total)
+    end,
+  })
+  local against = measure.time(serial) .. " against "
+  measure.report(
+    "serial sum against fork/join",
+    against .. measure.time(forked),
+    serial / forked,
+    ">= 1.6"
+  )
+  measure.report("the same against two halves", against .. measure.time(halved), serial / halved)
 end
 
 local function stages()

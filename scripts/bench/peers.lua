@@ -12,6 +12,10 @@ local function echo(value)
   return value
 end
 
+local function shorten(text)
+  return text:sub(2)
+end
+
 local function echo_json(text)
   local json = require("cjson")
   return json.encode(json.decode(text))
@@ -107,6 +111,16 @@ local WORKLOADS = {
     end,
   },
   {
+    "1 MiB string, new each time",
+    batch = 8,
+    task = shorten,
+    input = constant(MEBIBYTE),
+    renew = shorten,
+    check = function(text)
+      return #text == #MEBIBYTE - 2 and text:sub(-16) == "0123456789abcdef"
+    end,
+  },
+  {
     "trees",
     batch = 16,
     task = count_trees,
@@ -122,9 +136,10 @@ local pool <close> = luapool.fixed(2)
 
 local function with_luapool(workload, input)
   local futures, task, check, count = {}, workload.task, workload.check, workload.batch
+  local renew = workload.renew
   return function()
     for i = 1, count do
-      futures[i] = pool:submit(task, input)
+      futures[i] = pool:submit(task, renew and renew(input) or input)
     end
     for i = 1, count do
       assert(check(futures[i]:get()))
@@ -137,10 +152,11 @@ local function with_luv(workload, input)
   local work = uv.new_work(is_json and echo_json or workload.task, function(result)
     received = received + (check(is_json and cjson.decode(result) or result) and 1 or 0)
   end)
+  local prepare = is_json and cjson.encode or workload.renew
   return function()
     received = 0
     for _ = 1, count do
-      work:queue(is_json and cjson.encode(input) or input)
+      work:queue(prepare and prepare(input) or input)
     end
     uv.run()
     assert(received == count)
@@ -150,7 +166,7 @@ end
 local function serially(workload, input)
   return function()
     for _ = 1, workload.batch do
-      assert(workload.check(workload.task(input)))
+      assert(workload.check(workload.task(workload.renew and workload.renew(input) or input)))
     end
   end
 end

@@ -82,6 +82,19 @@ step("nesting", 6, function()
   end)
 end)
 
+step("repeats", 24, function()
+  local plain <close> = luapool.single()
+  local text, offset, sum = ("x"):rep(1 << 16), 1, 0
+  local function depth(level, given)
+    return level == 0 and double(offset) or luapool.fork(depth, level - 1):get(), given
+  end
+  for _ = 1, 12 do
+    local result, returned = plain:invoke(depth, 1, text)
+    sum = sum + (returned == text and result or 0)
+  end
+  return sum
+end)
+
 step("interruption", true, function()
   local future = pool:submit(function()
     while true do

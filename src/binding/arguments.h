@@ -47,6 +47,7 @@ void prepare_timers(lua_State *L);
 void push_printable(lua_State *L, int index);
 void push_seconds(lua_State *L, int64_t nanoseconds);
 void push_capacity(lua_State *L, size_t capacity);
+void set_boolean(lua_State *L, const char *key, bool value);
 void set_integer(lua_State *L, const char *key, lua_Integer value);
 void set_seconds(lua_State *L, const char *key, int64_t nanoseconds);
 void set_string(lua_State *L, const char *key, const char *value);

@@ -85,8 +85,7 @@ static int observe(lua_State *L) {
   set_integer(L, "runs", (lua_Integer)histogram_count(&tally->run));
   set_integer(L, "long_waits",
               (lua_Integer)histogram_count_above(&tally->wait, check_seconds(L, 2, "the wait")));
-  lua_pushboolean(L, snapshot->load.has_blocked_submitters);
-  lua_setfield(L, -2, "has_blocked_submitters");
+  set_boolean(L, "has_blocked_submitters", snapshot->load.has_blocked_submitters);
   set_seconds(L, "longest_wait", snapshot->longest_wait);
   set_seconds(L, "busy", (int64_t)tally->counters[TALLY_BUSY_TIME]);
   set_seconds(L, "computing", (int64_t)tally->counters[TALLY_CPU_TIME]);

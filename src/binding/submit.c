@@ -210,7 +210,7 @@ static int broadcast(lua_State *L) {
 /* Checks a task as submit does, and returns its name, unless that takes copying it. */
 static int describe_task(lua_State *L) {
   check_task(L, 1);
-  exports_refresh(L, codec_of(L), false);
+  exports_refresh(L, codec_of(L), SCRUTINY_MODULES);
   lua_pushstring(L, exports_push_task_name(L, codec_of(L), 1));
   return 1;
 }

@@ -9,11 +9,6 @@
 #include "runtime/driver.h"
 #include "transfer/transfer.h"
 
-static void set_boolean(lua_State *L, const char *key, bool value) {
-  lua_pushboolean(L, value);
-  lua_setfield(L, -2, key);
-}
-
 static void set_supervision(lua_State *L, const struct pool_config *config) {
   lua_createtable(L, POOL_ALERT_KINDS, 0);
   for (int i = 0; i < POOL_ALERT_KINDS; i++) {

@@ -113,7 +113,8 @@ static int unpack_with(lua_State *L, lua_CFunction push) {
   msgpack_unpack_return outcome = msgpack_unpack(bytes, size, &used, &zone, &message);
   int status = LUA_OK;
   if (outcome == MSGPACK_UNPACK_SUCCESS) {
-    lua_settop(L, 3);
+    lua_settop(L, 2);
+    lua_pushnil(L);
     lua_pushcfunction(L, push);
     lua_pushlightuserdata(L, &message);
     lua_pushvalue(L, 2);

@@ -164,18 +164,28 @@ static void push_new_code(lua_State *L, struct codec *codec, int index) {
   codec_remember(L, codec, TABLE_CODE_OF_DUMP);
 }
 
-struct code *code_analyse(lua_State *L, struct codec *codec, int index) {
+/* With the dump and its code's keeper on top, which it pops. */
+static struct code *assign_code(lua_State *L, const struct codec *codec, int index) {
+  struct code *code = keeper_object(L, -1);
+  lua_copy(L, index, -2);
+  if (code)
+    codec_remember(L, codec, TABLE_CODE_OF_CLOSURE);
+  else
+    lua_pop(L, 2);
+  return code;
+}
+
+struct code *code_recognize(lua_State *L, struct codec *codec, int index) {
   push_dump(L, index);
   lua_pushvalue(L, -1);
   codec_lookup(L, codec, TABLE_CODE_OF_DUMP);
-  if (!keeper_object(L, -1)) {
-    lua_pop(L, 1);
-    push_new_code(L, codec, index);
-  }
-  struct code *code = keeper_object(L, -1);
-  lua_copy(L, index, -2);
-  codec_remember(L, codec, TABLE_CODE_OF_CLOSURE);
-  return code;
+  return assign_code(L, codec, index);
+}
+
+struct code *code_analyse(lua_State *L, struct codec *codec, int index) {
+  push_dump(L, index);
+  push_new_code(L, codec, index);
+  return assign_code(L, codec, index);
 }
 
 void code_remember(lua_State *L, const struct codec *codec, struct code *code) {

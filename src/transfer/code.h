@@ -33,9 +33,11 @@ struct code {
   char title[LUA_IDSIZE + 16];
 };
 
-/* The code of the Lua function at a positive index, which keeps it alive. The first only looks in
- * the cache, and returns NULL for a closure that it has not seen. */
+/* The code of the Lua function at a positive index, which keeps it alive. The first returns NULL
+ * for a closure that it has not seen, and the second for code that it has not. The third is for
+ * that. */
 struct code *code_find(lua_State *L, struct codec *codec, int index);
+struct code *code_recognize(lua_State *L, struct codec *codec, int index);
 struct code *code_analyse(lua_State *L, struct codec *codec, int index);
 
 /* Tells the cache the code of the closure on top. */

@@ -27,6 +27,7 @@ enum codec_table {
   TABLE_ERROR_METATABLE,
   TABLE_ENVIRONMENT_METATABLE,
   TABLE_LOADED,
+  TABLE_LOADED_METATABLE,
   TABLE_PRELOAD,
   TABLE_LOADERS, /* module -> the copy of the submitter's loader that made it */
   TABLE_PACKAGE,
@@ -59,7 +60,8 @@ struct codec {
   int references[TABLE_COUNT];
   const void *globals;
   uint64_t loaded_fingerprint;
-  uint64_t named_tables[64]; /* a bit for each address in TABLE_NAMES: see exports_may_name */
+  const void *loaded_metatable; /* while package.loaded has it and no new entry; see exports.c */
+  uint64_t named_tables[64];    /* a bit for each address in TABLE_NAMES: see exports_may_name */
   struct cache_load dumps;
   struct cache_load factories;
   struct search_path *search_path;

@@ -1,12 +1,10 @@
-/* The encoder's loop, and every kind of value but tables and Lua functions. */
+/* The encoder's loop, and long strings, userdata and C functions. */
 #include "transfer/encoder.h"
 #include "transfer/error.h"
-#include "transfer/exports.h"
 #include "transfer/handle.h"
 #include "transfer/loan.h"
 #include "transfer/shared.h"
 #include "transfer/slice.h"
-#include "transfer/witness.h"
 
 /* Set in `seen` while a value's `__transfer` results are being written. */
 #define IN_PROGRESS ((uint64_t)1 << 63)
@@ -84,56 +82,6 @@ void encoder_pop_frame(struct encoder *encoder) {
   encoder->frames.size -= sizeof(struct frame);
 }
 
-void encoder_check_guard(struct encoder *encoder, int index) {
-  lua_State *L = encoder->state;
-  if (!encoder->codec->has_guards) return;
-  lua_pushvalue(L, index);
-  if (codec_lookup(L, encoder->codec, TABLE_GUARDED) != LUA_TNIL) {
-    encoder_give_up_freezing(encoder);
-    lua_call(L, 0, 1);
-  }
-  if (lua_isstring(L, -1)) encoder_refuse(encoder, index, lua_tostring(L, -1));
-  lua_pop(L, 1);
-}
-
-static bool refresh_exports(struct encoder *encoder, bool thorough) {
-  if (encoder->has_fresh_exports && !thorough) return false;
-  encoder->has_fresh_exports = true;
-  return exports_refresh(encoder->state, encoder->codec, thorough);
-}
-
-/* A name stays good while the index is stale, except that a table may since have become a module.
- */
-static bool push_name(struct encoder *encoder, int index, bool thorough) {
-  lua_State *L = encoder->state;
-  bool has_name = exports_push_name(L, encoder->codec, index);
-  bool is_field =
-      has_name && lua_istable(L, index) && strlen(lua_tostring(L, -1)) < lua_rawlen(L, -1);
-  if ((has_name && !is_field) || !refresh_exports(encoder, thorough)) return has_name;
-  lua_pop(L, has_name);
-  return exports_push_name(L, encoder->codec, index);
-}
-
-bool encoder_write_named(struct encoder *encoder, bool thorough) {
-  lua_State *L = encoder->state;
-  int index = lua_gettop(L);
-  if (!push_name(encoder, index, thorough)) return false;
-  const char *loaded_module = encoder->encoding->loaded_module;
-  if (loaded_module && exports_is_of(lua_tostring(L, -1), loaded_module)) {
-    lua_pop(L, 1);
-    return false;
-  }
-  encoder_check_guard(encoder, index);
-  if (encoder->encoding->witnesses) witness_name(encoder);
-  encoder->encoding->names_anything = true;
-  size_t size;
-  const char *name = lua_tolstring(L, -1, &size);
-  encoder_write(encoder, TAG_NAMED, &size, sizeof size);
-  buffer_add(&encoder->bytes, name, size);
-  lua_pop(L, 2);
-  return true;
-}
-
 static size_t write_loan(struct encoder *encoder) {
   struct loan *loan = loan_make(encoder->state, encoder->codec);
   uint32_t body[] = {0, encoder_add_object(encoder, loan)};
@@ -186,7 +134,8 @@ bool encoder_begin_rebuild(struct encoder *encoder) {
   encoder->rebuilt_metatable = lua_topointer(L, -1);
   lua_pop(L, 1);
   call_transfer(encoder, value);
-  encoder->has_fresh_exports = false;
+  encoder->scrutiny = SCRUTINY_NONE;
+  encoder->has_rebuilt = true;
   int count = lua_gettop(L) - value;
   for (int i = 1; i <= count; i++) encoder_anchor(encoder, value + i);
   uint32_t head[] = {0, (uint32_t)count};
@@ -230,13 +179,15 @@ static bool begin_userdata(struct encoder *encoder) {
     lua_pop(L, 1);
     return false;
   }
-  if (encoder_write_named(encoder, false)) return false;
+  if (encoder_write_named(encoder, SCRUTINY_MODULES)) return false;
   if (luaL_getmetafield(L, -1, "__transfer") != LUA_TNIL) return encoder_begin_rebuild(encoder);
   encoder_refuse(encoder, -1, make_it_there);
 }
 
 static void write_c_function(struct encoder *encoder) {
-  if (encoder_write_named(encoder, false) || encoder_write_named(encoder, true)) return;
+  if (encoder_write_named(encoder, SCRUTINY_MODULES) ||
+      encoder_write_named(encoder, SCRUTINY_FIELDS))
+    return;
   encoder_refuse(encoder, -1,
                  "no loaded module exports it; make it in the task, or in the pool's init");
 }
@@ -309,27 +260,6 @@ static int write_rest_protected(struct encoder *encoder) {
   return lua_pcall(L, 1 + encoding->count - encoder->position, encoding->witnesses != NULL, 0);
 }
 
-static inline char *put_inline(char *at, const char *end, lua_State *L, int index) {
-  int type = lua_type(L, index);
-  if (type < LUA_TSTRING) return at + LARGEST_SCALAR <= end ? put_scalar(at, L, index, type) : NULL;
-  size_t size = MESSAGE_INLINE_SIZE;
-  const char *text = type == LUA_TSTRING ? lua_tolstring(L, index, &size) : NULL;
-  if (!text || 2 + size > (size_t)(end - at)) return NULL;
-  at = put_tagged(at, TAG_SHORT_STRING, &(uint8_t){(uint8_t)size}, 1);
-  return (char *)memcpy(at, text, size) + size;
-}
-
-bool transfer_encode_inline(lua_State *L, int first, int count, struct message *message) {
-  char *start = message->inline_bytes;
-  char *at = start;
-  for (int i = 0; at && i < count; i++)
-    at = put_inline(at, start + MESSAGE_INLINE_SIZE, L, first + i);
-  if (!at) return false;
-  message->size = (size_t)(at - start);
-  message->value_count = (uint32_t)count;
-  return true;
-}
-
 static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
                                              struct encoding *encoding, struct message *message) {
   char bytes[512];
@@ -344,7 +274,9 @@ static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
   encoder.value_count = encoding->count;
   encoder.position = 0;
   encoder.stack_room = 0;
-  encoder.has_fresh_exports = false;
+  encoder.scrutiny = SCRUTINY_NONE;
+  encoder.has_rebuilt = false;
+  encoder.starts_over = false;
   encoder.has_given_up = false;
   encoder.has_loans = false;
   encoder.table_count = 0;
@@ -373,7 +305,7 @@ static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
   if (is_simple) raise_out_of_memory(L);
   if (!encoder.has_given_up) raise_top(L);
   lua_pop(L, 1);
-  return false;
+  return encoder.starts_over && encode(L, codec, encoding, message);
 }
 
 bool transfer_encode(lua_State *L, struct codec *codec, struct encoding *encoding,

@@ -26,7 +26,9 @@ bool encoder_begin_function(struct encoder *encoder) {
     return false;
   }
   struct code *code = code_find(L, encoder->codec, index);
-  if (!code && encoder_write_named(encoder, false)) return false;
+  if (!code && encoder_write_named(encoder, SCRUTINY_NEW_MODULES)) return false;
+  if (!code) code = code_recognize(L, encoder->codec, index);
+  if (!code && encoder_write_named(encoder, SCRUTINY_MODULES)) return false;
   if (encoder->encoding->avoids_code) encoder_give_up(encoder);
   if (!code) code = code_analyse(L, encoder->codec, index);
   *seen = write_head(encoder, code);
@@ -192,7 +194,7 @@ static bool begin_global(struct encoder *encoder, struct frame *frame) {
     return false;
   }
   if (is_computed) encoder_anchor(encoder, -1);
-  encoder->has_fresh_exports &= !is_computed; /* it may have loaded a module */
+  if (is_computed) encoder->scrutiny = SCRUTINY_NONE; /* it may have loaded a module */
   make_private(encoder, frame);
   lua_insert(L, -2);
   if (lua_rawlen(L, -1) > LONGEST_INTERNED_STRING) encoder_anchor(encoder, -1);

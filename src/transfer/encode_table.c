@@ -59,8 +59,9 @@ bool encoder_begin_table(struct encoder *encoder) {
     return false;
   }
   if (is_metatable && write_error_metatable(encoder)) return false;
-  bool may_have_name = !encoder->has_fresh_exports || exports_may_name(encoder->codec, address);
-  if (may_have_name && encoder_write_named(encoder, false)) return false;
+  bool may_have_name =
+      encoder->scrutiny == SCRUTINY_NONE || exports_may_name(encoder->codec, address);
+  if (may_have_name && encoder_write_named(encoder, SCRUTINY_NEW_MODULES)) return false;
   encoder_give_up_freezing(encoder);
   if (++encoder->table_count == TABLES_BEFORE_WORDS)
     memset(encoder->words, 0, sizeof encoder->words);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "transfer/code.h"
+#include "transfer/exports.h"
 #include "transfer/format.h"
 #include "transfer/seen.h"
 #include "transfer/transfer.h"
@@ -48,7 +49,9 @@ struct encoder {
   int stack_room; /* the highest stack index that is known to be usable */
   size_t table_count;
   bool has_loans;
-  bool has_fresh_exports;
+  enum scrutiny scrutiny; /* with which the index of names has been brought up to date */
+  bool has_rebuilt;
+  bool starts_over;
   bool has_given_up;
   const void *plain_metatable;   /* the last one found to have neither __gc nor __transfer */
   const void *rebuilt_metatable; /* of the last value with a __transfer, which will be given it */
@@ -91,7 +94,7 @@ static inline void encoder_give_up_freezing(struct encoder *encoder) {
 void encoder_check_guard(struct encoder *encoder, int index);
 
 /* If the value on top has a name, writes that, pops it, and returns true. */
-bool encoder_write_named(struct encoder *encoder, bool thorough);
+bool encoder_write_named(struct encoder *encoder, enum scrutiny scrutiny);
 
 bool encoder_begin_table(struct encoder *encoder);
 void encoder_continue_table(struct encoder *encoder);

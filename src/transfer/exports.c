@@ -197,15 +197,49 @@ static uint64_t fingerprint(lua_State *L, int loaded) {
   return sum;
 }
 
-bool exports_refresh(lua_State *L, struct codec *codec, bool thorough) {
+static int add_module(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_settop(L, 3);
+  lua_rawset(L, 1);
+  codec_find(L)->loaded_metatable = NULL;
+  return 0;
+}
+
+static const void *metatable_of_top(lua_State *L) {
+  if (!lua_getmetatable(L, -1)) return NULL;
+  const void *metatable = lua_topointer(L, -1);
+  lua_pop(L, 1);
+  return metatable;
+}
+
+/* Any table might be a module, and reading all of package.loaded for each message would cost more
+ * than most messages do. So a metatable tells of new entries, unless the program has set its own.
+ */
+static void watch_loaded(lua_State *L, struct codec *codec, int loaded) {
+  bool is_free = !metatable_of_top(L);
+  codec_push_table(L, codec, TABLE_LOADED_METATABLE);
+  codec->loaded_metatable = lua_topointer(L, -1);
+  if (!is_free) return;
+  lua_pushcfunction(L, add_module);
+  lua_setfield(L, -2, "__newindex");
+  lua_setmetatable(L, loaded);
+}
+
+bool exports_refresh(lua_State *L, struct codec *codec, enum scrutiny scrutiny) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   codec_push_table(L, codec, TABLE_LOADED);
   int loaded = lua_gettop(L);
-  uint64_t current = fingerprint(L, loaded);
-  bool is_stale = thorough || current != codec->loaded_fingerprint;
-  if (is_stale) rebuild(L, codec, loaded);
-  codec->loaded_fingerprint = current;
-  lua_pop(L, 1);
+  bool is_stale = false;
+  bool is_watched = codec->loaded_metatable && codec->loaded_metatable == metatable_of_top(L);
+  if (scrutiny > SCRUTINY_NEW_MODULES || !is_watched || codec->has_guards) {
+    codec->loaded_metatable = NULL; /* in case this raises */
+    uint64_t current = fingerprint(L, loaded);
+    is_stale = scrutiny == SCRUTINY_FIELDS || current != codec->loaded_fingerprint;
+    if (is_stale) rebuild(L, codec, loaded);
+    codec->loaded_fingerprint = current;
+    if (!is_stale || fingerprint(L, loaded) == current) watch_loaded(L, codec, loaded);
+  }
+  lua_settop(L, loaded - 1);
   return is_stale;
 }
 

@@ -10,9 +10,16 @@
 #define UPVALUE_STEP '\1'
 #define ALIAS_MARK "\2"
 
-/* Brings the index up to date with package.loaded, or with `thorough` with every module's fields.
- * Returns whether it has changed. */
-bool exports_refresh(lua_State *L, struct codec *codec, bool thorough);
+/* How closely a state looks for what the index lacks. Each costs much more than the one before. */
+enum scrutiny {
+  SCRUTINY_NONE,
+  SCRUTINY_NEW_MODULES, /* entries that package.loaded did not have */
+  SCRUTINY_MODULES,     /* also those that were replaced */
+  SCRUTINY_FIELDS       /* every module's fields */
+};
+
+/* Brings the index up to date, and returns whether it has changed. */
+bool exports_refresh(lua_State *L, struct codec *codec, enum scrutiny scrutiny);
 
 static inline unsigned exports_bit(const void *address) {
   return (unsigned)((uintptr_t)address * 0x9E3779B97F4A7C15U >> 52);

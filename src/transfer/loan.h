@@ -7,7 +7,7 @@
 
 #include "transfer/codec.h"
 
-#define SMALLEST_LOAN ((size_t)32 << 10)
+#define SMALLEST_LOAN ((size_t)4 << 10)
 
 struct loan;
 

@@ -20,10 +20,10 @@ end]]
 
 -- Takes the group, a number of entries and those entries, then commands, each after its number of
 -- words. It runs the commands and removes the entries, as one step. It is let past `maxmemory`,
--- since it is what frees the backlog. A reply that its key refuses goes to the dead letters, KEYS[2].
+-- since it frees the backlog. A reply that its key refuses goes to the dead letters, KEYS[2].
 --
--- XDEL searches for each entry. So a long run at the stream's start is trimmed off instead, up to the
--- first entry that a worker still has; every entry before that has been delivered and acknowledged.
+-- XDEL searches for each entry. So a long run at the stream's start is trimmed off instead, up to
+-- the first entry that a worker still has; all before that have been delivered and acknowledged.
 local STORE = [[#!lua flags=allow-oom
 local last_entry = 2 + ARGV[2]
 local at = last_entry + 1
@@ -55,7 +55,7 @@ end]]
 
 ---@class luapool.redis.Ending
 ---@field entry string
----@field task { reply: string? } whose settings it has
+---@field task luapool.redis.Task whose settings it has
 ---@field result string?
 ---@field dead string[]? fields for the dead-letter stream
 

@@ -52,7 +52,7 @@ function format.explain(refusal)
   )
 end
 
----@param task luapool.redis.Task|table with a `reply`
+---@param task table the fields of a task, with a `reply`
 ---@return string? head
 ---@return string? refusal
 function format.pack_head(task)

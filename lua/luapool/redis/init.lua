@@ -159,7 +159,7 @@ local function head_for(shared, settings, name)
     task = name,
     reply = shared.client,
     name = settings.name,
-    expires = settings.expires ~= math.huge and settings.expires,
+    expires = settings.expires ~= math.huge and settings.expires or nil,
     time_limit = settings.time_limit,
     context = context and next(context) and context,
     unattended = settings.unattended and true,

@@ -1,5 +1,6 @@
 --- The background job of a Redis pool. It sends tasks, settles their futures, and notices when the
 --- server has lost one. Everything reaches it through one channel.
+local Ledger = require("luapool.redis.ledger")
 local Server = require("luapool.redis.server")
 local backstage = require("luapool.backstage")
 local core = require("luapool.core")
@@ -43,36 +44,13 @@ for i = 2, #ARGV do
 end
 return missing]]
 
-local KINDS = {
-  error = true,
-  rejected = true,
-  cancelled = true,
-  timeout = true,
-  expired = true,
-  time_limit = true,
-  memory_limit = true,
-  transfer = true,
-  closed = true,
-}
-
----@class luapool.redis.Outstanding
----@field id integer
----@field task string
----@field bytes string? until it is sent
----@field entry string|false its id in the stream, once it is sent
----@field expires_at number?
----@field may_be_sent boolean?
----@field may_be_twice boolean? in the stream, so that withdrawing one entry proves nothing
----@field unattended boolean?
-
 ---@class luapool.redis.Link
 ---@field shared luapool.redis.Shared
 ---@field server luapool.redis.Server
 ---@field replies string
----@field outstanding table<integer, luapool.redis.Outstanding>
+---@field ledger luapool.redis.Ledger
 ---@field unsent luapool.redis.Outstanding[]
 ---@field doubtful luapool.redis.Outstanding[] being sent, with no word from the server yet
----@field expiring table<luapool.redis.Outstanding, true>
 ---@field withdrawals { id: integer, interrupts: boolean, answer: luapool.Future }[]
 ---@field abandoned string[] entries of interrupted tasks, to be taken out of the stream
 ---@field arrived string[] batches of replies
@@ -83,99 +61,8 @@ local KINDS = {
 local Link = {}
 Link.__index = Link
 
----@param record luapool.redis.Outstanding
----@param outcome "done"|"failed"|"cancelled"
-function Link:forget(record, outcome)
-  self.outstanding[record.id] = nil
-  if record.expires_at then
-    self.expiring[record] = nil
-  end
-  if record.bytes then
-    record.bytes = nil
-    self.shared.load:add(-1)
-  end
-  self.shared.counts[outcome]:add()
-end
-
----@param record luapool.redis.Outstanding
----@return luapool.Future
-function Link:take_future(record)
-  local future = self.shared.futures:get(record.id)
-  self.shared.futures:set(record.id, nil)
-  return future
-end
-
----@param record luapool.redis.Outstanding
----@param fields table of the error, from anyone
-function Link:fail(record, fields)
-  local err =
-    core.new_error(KINDS[fields.kind] and fields.kind or "error", tostring(fields.message))
-  for _, name in ipairs({ "traceback", "thread", "host" }) do
-    err[name] = type(fields[name]) == "string" and fields[name] or nil
-  end
-  err.value, err.pool, err.task = fields.value, self.shared.name, record.task
-  self:forget(record, "failed")
-  local future = self:take_future(record)
-  future:fail(err)
-  if record.unattended then
-    core.report(future)
-  end
-end
-
----@param record luapool.redis.Outstanding
----@param message string
-function Link:cancel(record, message)
-  self:forget(record, "cancelled")
-  core.cancel_relay(self:take_future(record), "cancelled", message)
-end
-
----@param record luapool.redis.Outstanding
----@param is_read true?
----@param ... any the results, or why they could not be read
-function Link:resolve(record, is_read, ...)
-  if is_read then
-    self:forget(record, "done")
-    core.resolve_relay(self.shared.futures, record.id, ...)
-  else
-    self:fail(record, { kind = "transfer", message = "its result was refused: " .. ... })
-  end
-end
-
----A result that comes twice finds no record.
----@param bytes string
-function Link:deliver(bytes)
-  local result, problem = format.unpack_result(bytes)
-  local record = result and self.outstanding[result.id]
-  if problem and record then
-    self:resolve(record, nil, problem)
-  elseif problem then
-    luapool.log.error("pool %s: refused a result: %s", self.shared.name, problem)
-  elseif result and record and result.error then
-    self:fail(record, result.error)
-  elseif result and record then
-    self:resolve(record, true, table.unpack(result.results, 1, result.results.n))
-  end
-end
-
----@param batches string[] of replies, each packed as "s"
-function Link:deliver_all(batches)
-  for _, replies in ipairs(batches) do
-    local at, size, outstanding = 1, #replies, self.outstanding
-    while at <= size do
-      local id, step = native.match(replies, format.RESULT_HEAD, "results", at)
-      local record = outstanding[id]
-      if record then
-        self:resolve(record, native.unpack_list(replies, "results", at))
-      else
-        self:deliver((string.unpack("s", replies, at)))
-      end
-      at = at + step
-    end
-  end
-end
-
 ---An event is a new task's id with its particulars, a request to withdraw one, or replies.
----@param event integer|table|nil
+---@param event any
 ---@param bytes? string
 ---@param task? string
 ---@param expires_at? number
@@ -184,9 +71,9 @@ end
 function Link:accept(event, bytes, task, expires_at, unattended)
   if task then
     local record, unsent = { id = event, bytes = bytes, task = task, entry = false }, self.unsent
-    self.outstanding[event], unsent[#unsent + 1] = record, record
+    self.ledger.outstanding[event], unsent[#unsent + 1] = record, record
     if expires_at or unattended then
-      record.expires_at, record.unattended, self.expiring[record] =
+      record.expires_at, record.unattended, self.ledger.expiring[record] =
         expires_at, unattended, expires_at and true
     end
   elseif event and event.answer then
@@ -201,13 +88,13 @@ end
 ---Only cancelling a task that has been sent needs the server's word.
 ---@param request { id: integer, interrupts: boolean, answer: luapool.Future }
 function Link:withdraw_at_once(request)
-  local record = self.outstanding[request.id]
+  local record = self.ledger.outstanding[request.id]
   if record and not request.interrupts and (record.entry or record.may_be_sent) then
     table.insert(self.withdrawals, request)
     return
   elseif record then
     self.abandoned[#self.abandoned + 1] = record.entry or nil
-    self:cancel(record, request.interrupts and "interrupted" or "cancelled")
+    self.ledger:cancel(record, request.interrupts and "interrupted" or "cancelled")
   end
   request.answer:resolve(record ~= nil)
 end
@@ -246,12 +133,14 @@ function Link:end_sending()
     if not record.bytes then -- the result of an earlier attempt has come meanwhile
       self.abandoned[#self.abandoned + 1] = entry
     elseif entry then
-      record.bytes, self.waiting = nil, self.waiting + 1
-      record.entry = entry
+      record.entry, record.bytes, self.waiting = entry, nil, self.waiting + 1
     elseif refusal:find("^LOADING") then
       error(refusal, 0)
     else
-      self:fail(record, { kind = "rejected", message = "the server refused it: " .. refusal })
+      self.ledger:fail(
+        record,
+        { kind = "rejected", message = "the server refused it: " .. refusal }
+      )
     end
   end
   self.unsent, self.doubtful = {}, {}
@@ -262,9 +151,15 @@ function Link:ask_for_backlog()
   self.server.connection:append({ "XPENDING", self.shared.stream, format.GROUP })
 end
 
+---@return string? refusal
 function Link:read_backlog()
-  local server, shared = self.server, self.shared
-  local length, pending = server:reply(), server:reply()[1]
+  local connection, shared = self.server.connection, self.shared
+  local length, first_refusal = connection:reply()
+  local summary, refusal = connection:reply()
+  if not (length and summary) then
+    return first_refusal or refusal
+  end
+  local pending = summary[1]
   local waiting = math.max(0, length - pending)
   shared.active:set(pending)
   if shared.load:add(waiting - self.waiting) < shared.capacity then
@@ -275,11 +170,14 @@ end
 
 function Link:measure_backlog()
   self:ask_for_backlog()
-  self:read_backlog()
+  local refusal = self:read_backlog()
+  if refusal then
+    error(refusal, 0)
+  end
 end
 
----One round trip, in which the server adds tasks while results are delivered here. The backlog comes
----first, so that whoever sees a result also finds the room that it made.
+---One round trip, in which the server adds tasks while results are delivered here. The backlog
+---comes first, so that whoever sees a result also finds the room that it made.
 function Link:exchange()
   local server, arrived, last = self.server, self.arrived, self.last_arrived
   self:ask_for_backlog()
@@ -288,10 +186,13 @@ function Link:exchange()
     server.connection:append({ "XTRIM", self.replies, "MINID", last })
     server.connection:append({ "XDEL", self.replies, last })
   end
-  self:read_backlog()
+  local refusal = self:read_backlog()
   self.arrived, self.last_arrived = {}, nil
-  self:deliver_all(arrived)
+  self.ledger:deliver_all(arrived)
   self:end_sending()
+  if refusal then -- only now, or the tasks would be sent again
+    error(refusal, 0)
+  end
   for _ = 1, last and 2 or 0 do
     server:reply()
   end
@@ -311,13 +212,13 @@ function Link:answer_withdrawals()
     self.abandoned[i] = nil
   end
   while self.withdrawals[1] do
-    local record = self.outstanding[self.withdrawals[1].id]
+    local record = self.ledger.outstanding[self.withdrawals[1].id]
     local is_withdrawn = record ~= nil
       and not record.may_be_twice
       and self:withdraw(record.entry, "untaken")
     if record and is_withdrawn then
       self:measure_backlog()
-      self:cancel(record, "cancelled")
+      self.ledger:cancel(record, "cancelled")
     end
     table.remove(self.withdrawals, 1).answer:resolve(is_withdrawn)
   end
@@ -326,12 +227,12 @@ end
 ---Once a worker has taken a task, that worker judges whether it is late.
 function Link:expire()
   local now = luapool.now()
-  for record in pairs(self.expiring) do
+  for record in pairs(self.ledger.expiring) do
     if now >= record.expires_at and (record.bytes or self.server.is_open) then
       if record.bytes or self:withdraw(record.entry, "untaken") then
-        self:fail(record, { kind = "expired", message = "not started in time" })
+        self.ledger:fail(record, { kind = "expired", message = "not started in time" })
       end
-      self.expiring[record] = nil
+      self.ledger.expiring[record] = nil
     end
   end
 end
@@ -340,26 +241,29 @@ end
 ---the stream, and has no result once the replies have been read, is lost.
 function Link:audit()
   if #self.unaudited == 0 then
-    for _, record in pairs(self.outstanding) do
+    for _, record in pairs(self.ledger.outstanding) do
       self.unaudited[#self.unaudited + 1] = record.entry and record or nil
     end
   end
   local command, records = { "EVAL", FIND_MISSING, 1, self.shared.stream, format.GROUP }, {}
   while #records < AUDIT_SIZE and #self.unaudited > 0 do
     local record = table.remove(self.unaudited)
-    if self.outstanding[record.id] then
+    if self.ledger.outstanding[record.id] then
       records[#records + 1], command[#command + 1] = record, record.entry
     end
   end
   local missing, has_lost = #records > 0 and self.server:call(command) or {}, false
   if #missing > 0 then
     self.server.connection:append({ "XREAD", "STREAMS", self.replies, 0 })
-    self:deliver_all({ select(2, self.server:entries()) })
+    self.ledger:deliver_all({ select(2, self.server:entries()) })
   end
   for _, i in ipairs(missing) do
-    if self.outstanding[records[i].id] then
+    if self.ledger.outstanding[records[i].id] then
       has_lost = true
-      self:fail(records[i], { message = "the Redis server has lost this task or its result" })
+      self.ledger:fail(
+        records[i],
+        { message = "the Redis server has lost this task or its result" }
+      )
     end
   end
   self.audit_at = has_lost and 0 or luapool.now() + AUDIT_SECONDS
@@ -379,7 +283,7 @@ function Link:endure_outage(reason)
   for _, record in ipairs(self.doubtful) do
     record.may_be_sent = true
   end
-  self:deliver_all(self.arrived)
+  self.ledger:deliver_all(self.arrived)
   self.arrived, self.last_arrived, self.doubtful = {}, nil, {}
   self:expire()
   while self.withdrawals[1] do
@@ -388,8 +292,8 @@ function Link:endure_outage(reason)
   local patience = self.shared.give_up_after
   if luapool.now() - self.server.down_since >= patience then
     local message = ("gave up after %g s; the task may yet run: %s"):format(patience, reason)
-    for _, record in pairs(self.outstanding) do
-      self:fail(record, { message = message })
+    for _, record in pairs(self.ledger.outstanding) do
+      self.ledger:fail(record, { message = message })
     end
     self.shared.load:add(-self.waiting)
     self.unsent, self.waiting = {}, 0
@@ -406,14 +310,14 @@ function Link:__close()
     self:exchange()
     self:answer_withdrawals()
   end)
-  for _, record in pairs(self.outstanding) do
+  for _, record in pairs(self.ledger.outstanding) do
     if record.bytes then
-      self:fail(record, { message = "it could not be sent: " .. tostring(reason) })
+      self.ledger:fail(record, { message = "it could not be sent: " .. tostring(reason) })
     else
-      self:take_future(record) -- which is cancelled once nobody else has it
+      self.ledger:take_future(record) -- which is cancelled once nobody else has it
     end
   end
-  if is_sent and not next(self.outstanding) then
+  if is_sent and not next(self.ledger.outstanding) then
     pcall(self.server.call, self.server, { "DEL", self.replies })
   end
   self.server:close()
@@ -426,7 +330,7 @@ function Link:is_finished()
   local ended = counts.done:get() + counts.failed:get() + counts.cancelled:get()
   return shared.closing:get() > 0
     and ended >= counts.submitted:get()
-    and not next(self.outstanding)
+    and not next(self.ledger.outstanding)
     and #shared.events == 0
 end
 
@@ -441,10 +345,9 @@ function link.run(shared, address, connected, dropped)
     shared = shared,
     server = Server.new(address, shared.stream),
     replies = format.replies_key(shared.stream, shared.client),
-    outstanding = {},
+    ledger = Ledger.new(shared),
     unsent = {},
     doubtful = {},
-    expiring = {},
     withdrawals = {},
     abandoned = {},
     arrived = {},
@@ -468,7 +371,9 @@ function link.run(shared, address, connected, dropped)
     end,
   })
   while not self:is_finished() and not core.is_exiting() do
-    self:take_events((next(self.outstanding) or shared.load:get() > 0) and BUSY_TICK or IDLE_TICK)
+    self:take_events(
+      (next(self.ledger.outstanding) or shared.load:get() > 0) and BUSY_TICK or IDLE_TICK
+    )
     local succeeded, reason = self.server:persist(self.step, self)
     if not succeeded then
       self:endure_outage(reason --[[@as string]])
@@ -476,9 +381,9 @@ function link.run(shared, address, connected, dropped)
     if dropped:wait(0) then
       shared.closing:compare_and_set(0, 1)
     end
-    for _, record in pairs(shared.closing:get() > 1 and self.outstanding or {}) do
+    for _, record in pairs(shared.closing:get() > 1 and self.ledger.outstanding or {}) do
       self.abandoned[#self.abandoned + 1] = record.entry or nil
-      self:cancel(record, "interrupted as its pool closed")
+      self.ledger:cancel(record, "interrupted as its pool closed")
     end
   end
 end

@@ -1,5 +1,6 @@
 --- The loop of `luapool worker`: from the stream to a local pool, and results back.
 local Claims = require("luapool.redis.claims")
+local Kind = require("luapool.redis.kind")
 local Server = require("luapool.redis.server")
 local core = require("luapool.core")
 local format = require("luapool.redis.format")
@@ -25,14 +26,6 @@ local DELIVERIES_IN_COMPANY, MOST_DELIVERIES = 2, 3
 ---@field modules table<string, true>
 ---@field threads integer
 ---@field reclaim_after number
-
----What the tasks with one head have in common.
----@class luapool.redis.Kind
----@field task luapool.redis.Task the first of them
----@field module string
----@field field string
----@field head string?
----@field target luapool.Submitter?
 
 ---@class luapool.redis.Held: luapool.redis.Ending
 ---@field id integer|string|nil
@@ -84,29 +77,6 @@ function Worker:refuse(held, kind, reason)
   )
 end
 
----@param entry string
----@param kind luapool.redis.Kind
----@param has_started boolean on an earlier worker
----@return luapool.Submitter
-function Worker:target_for(entry, kind, has_started)
-  local task, target = kind.task, self.pool
-  local expires = not has_started and task.expires or nil
-  if expires then
-    local added_at = tonumber(entry:match("^%d+")) / 1000
-    expires = math.max(0, added_at + expires - luapool.now() - self.clock_offset)
-  end
-  if expires or task.time_limit or task.context or task.name then
-    target = self.pool:with({
-      expires = expires,
-      time_limit = task.time_limit,
-      context = task.context,
-      name = task.name,
-    })
-  end
-  kind.target = not task.expires and target or nil
-  return target
-end
-
 ---Returns nil, having refused the entry, if it is no task that this worker may run.
 ---@param entry string
 ---@param message string|string[]
@@ -114,33 +84,22 @@ end
 ---@return luapool.redis.Kind?
 function Worker:examine(entry, message, deliveries)
   local task, problem = format.unpack_task(message)
-  local refused = {
-    entry = entry,
-    message = type(message) == "table" and (message[2] or "") or message,
-    task = task or {},
-    id = task and task.id,
-  }
+  local kind = task and not problem and Kind.of(task, self.options.modules)
+  local bytes = type(message) == "table" and (message[2] or "") or message
+  local refused = { entry = entry, message = bytes, task = task or {}, id = task and task.id }
   if problem or not task then
-    return self:refuse(refused, "transfer", "the message was refused: " .. problem)
+    self:refuse(refused, "transfer", "the message was refused: " .. problem)
   elseif deliveries >= MOST_DELIVERIES then
-    return self:refuse(
+    self:refuse(refused, "error", ("%d workers died while they ran this task"):format(deliveries))
+  elseif not kind then
+    self:refuse(
       refused,
-      "error",
-      ("%d workers died while they ran this task"):format(deliveries)
+      "transfer",
+      ("%s is not a function of this worker's modules"):format(task.task)
     )
+  else
+    return kind
   end
-  local module, field = format.split_name(task.task, self.options.modules)
-  if not module then
-    local reason = ("%s is not a function of this worker's modules"):format(task.task)
-    return self:refuse(refused, "transfer", reason)
-  end
-  task.arguments = nil -- the thread that runs it reads them
-  return {
-    task = task,
-    module = module,
-    field = field,
-    head = task.reply and format.pack_head(task),
-  }
 end
 
 ---@param entry string
@@ -148,6 +107,7 @@ end
 ---@param deliveries integer before this one
 function Worker:start(entry, message, deliveries)
   local kind = self.last_kind
+  ---@type any
   local id = kind and deliveries == 0 and native.match(message, kind.head, "arguments")
   if not id then
     kind = self:examine(entry, message, deliveries)
@@ -156,7 +116,8 @@ function Worker:start(entry, message, deliveries)
   if not kind then
     return
   end
-  local target = kind.target or self:target_for(entry, kind, deliveries > 0)
+  local target = kind.target
+    or kind:find_target(self.pool, deliveries == 0 and entry or nil, self.clock_offset)
   local ticket = self.last_ticket + 1
   self.held[ticket] = {
     future = core.submit_watched(
@@ -170,7 +131,7 @@ function Worker:start(entry, message, deliveries)
       message
     ),
     entry = entry,
-    message = message,
+    message = message --[[@as string]],
     id = id,
     task = kind.task,
     since = self.woke_at,

@@ -1,0 +1,23 @@
+/* A few simple values, which need no encoder. */
+#include "transfer/encoder.h"
+
+static inline char *put_inline(char *at, const char *end, lua_State *L, int index) {
+  int type = lua_type(L, index);
+  if (type < LUA_TSTRING) return at + LARGEST_SCALAR <= end ? put_scalar(at, L, index, type) : NULL;
+  size_t size = MESSAGE_INLINE_SIZE;
+  const char *text = type == LUA_TSTRING ? lua_tolstring(L, index, &size) : NULL;
+  if (!text || 2 + size > (size_t)(end - at)) return NULL;
+  at = put_tagged(at, TAG_SHORT_STRING, &(uint8_t){(uint8_t)size}, 1);
+  return (char *)memcpy(at, text, size) + size;
+}
+
+bool transfer_encode_inline(lua_State *L, int first, int count, struct message *message) {
+  char *start = message->inline_bytes;
+  char *at = start;
+  for (int i = 0; at && i < count; i++)
+    at = put_inline(at, start + MESSAGE_INLINE_SIZE, L, first + i);
+  if (!at) return false;
+  message->size = (size_t)(at - start);
+  message->value_count = (uint32_t)count;
+  return true;
+}
