@@ -59,7 +59,9 @@ int connection_connect(lua_State *L) {
 static void add_mark(luaL_Buffer *bytes, char kind, size_t number) {
   char mark[LONGEST_MARK];
   char *end = mark + sizeof mark;
-  char *start = memcpy(end - 2, "\r\n", 2);
+  char *start = end;
+  *--start = '\n';
+  *--start = '\r';
   do *--start = (char)('0' + number % 10);
   while ((number /= 10) > 0);
   *--start = kind;

@@ -169,6 +169,6 @@ int message_match(lua_State *L) {
     lua_pushinteger(L, count);
   else
     lua_pushboolean(L, false);
-  lua_pushinteger(L, (lua_Integer)(sizeof size + size));
+  lua_pushinteger(L, (lua_Integer)size + (lua_Integer)sizeof size);
   return 2;
 }

@@ -426,9 +426,6 @@ static int reserve_slots(struct decoder *decoder, int count) {
 }
 
 static __attribute__((noinline)) void push_rest(struct decoder *decoder, int count) {
-  struct frame frames[FIRST_FRAMES];
-  decoder->frames = frames;
-  decoder->frame_room = FIRST_FRAMES;
   int slots = reserve_slots(decoder, count);
   for (int i = 0; i < count; i++) push_value(decoder);
   if (count == 1)
@@ -440,13 +437,18 @@ static __attribute__((noinline)) void push_rest(struct decoder *decoder, int cou
 
 int transfer_decode(lua_State *L, struct codec *codec, const struct message *message,
                     enum decoding decoding) {
+  static const char nil[] = {TAG_NIL};
   int count = decoding == DECODE_FIRST_RESULT ? 1 : (int)message->value_count;
   int left = count;
-  const char *at = message->value_count > 0 ? message_bytes(message) : &(char){TAG_NIL};
+  const char *at = message->value_count > 0 ? message_bytes(message) : nil;
   if (!lua_checkstack(L, count + LUA_MINSTACK))
     luaL_error(L, "stack overflow (too many values to transfer)");
   for (const char *end; left > 0 && (end = push_simple(L, at)); left--) at = end;
-  if (left > 0) push_rest(&(struct decoder){L, codec, message, decoding, .at = at}, left);
+  if (left == 0) return count;
+  struct frame frames[FIRST_FRAMES];
+  struct decoder decoder = {
+      L, codec, message, decoding, at, .frames = frames, .frame_room = FIRST_FRAMES};
+  push_rest(&decoder, left);
   return count;
 }
 
