@@ -403,6 +403,17 @@ describe("a module that appears after tables have crossed", function()
     )
   end)
 
+  it("crosses by name when the program has taken over the metatable of package.loaded", function()
+    assert.equal(
+      "copy\ncopy\nfile\n",
+      output_of([[
+        send({})
+        getmetatable(package.loaded).__newindex = rawset
+        send((require("data")))
+      ]])
+    )
+  end)
+
   it("crosses by name when package.loaded has the program's metatable, which stays", function()
     assert.equal(
       "copy\ncopy\nfile\ntrue\n",

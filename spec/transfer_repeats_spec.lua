@@ -109,14 +109,14 @@ describe("a function that is sent often", function()
   end)
 
   it("starts each task afresh when it changes itself through the debug library", function()
-    local debug, value = debug, "sent"
+    local require, value = require, "sent"
     local function read()
       return value
     end
     local function task(changes)
       local before = read()
       if changes then
-        debug.setupvalue(read, 1, "changed")
+        require("debug").setupvalue(read, 1, "changed")
       end
       return before
     end
@@ -126,18 +126,33 @@ describe("a function that is sent often", function()
   end)
 
   it("forks itself as it is now, after the debug library has changed it", function()
-    local debug, value = debug, "sent"
+    local require, value = require, "sent"
     local function read()
       return value
     end
     local function task(step)
       if step == "change" then
-        debug.setupvalue(read, 1, "changed")
+        require("debug").setupvalue(read, 1, "changed")
       end
       return step and luapool.fork(task):get() or read()
     end
     assert.equal("sent", often(task, "fork"))
     assert.equal("changed", pool:invoke(task, "change"))
+  end)
+
+  it("is not changed by a fork of itself that uses the debug library", function()
+    local debug, value = debug, "sent"
+    local function read()
+      return value
+    end
+    local function task(depth)
+      if depth == 0 then
+        return debug.setupvalue(read, 1, "changed")
+      end
+      luapool.fork(task, depth - 1):get()
+      return read()
+    end
+    assert.equal("sent", often(task, 3))
   end)
 
   it("still shares upvalues, and its identity, with what its arguments hold", function()
@@ -230,6 +245,87 @@ describe("a function that is sent often", function()
 
   it("keeps a task's globals from the next one", function()
     assert.equal("1", output_of("often(function() Count = (Count or 0) + 1 return Count end)"))
+  end)
+
+  it(
+    "keeps them from it when it reaches them through _ENV, or through the debug library",
+    function()
+      assert.equal(
+        "nil nil nil",
+        output_of([[
+        Sent = 1
+        often(function(key)
+          local env = _ENV
+          local _ = env.Sent
+          local seen = env[key]
+          env[key] = true
+          return seen
+        end, "Left")
+        often(function(key)
+          local env = _ENV
+          local _ = env.type
+          local seen = env[key]
+          env[key] = true
+          return seen
+        end, "Left")
+        local function task()
+          local _, env = require("debug").getupvalue(task, 1)
+          local seen = env.Left
+          env.Left = Sent
+          return seen
+        end
+        often(task)
+      ]])
+      )
+    end
+  )
+
+  it("gets what the worker's module now has under a function's name", function()
+    assert.equal(
+      "100 200 1 2",
+      output_of([[
+        local time = os.time
+        local function now() return time() end
+        for _, value in ipairs({ 100, 200 }) do
+          pool:invoke(function() os.time = function() return value end end)
+          often(now)
+        end
+        package.preload.levels = function()
+          local levels, level = {}, 0
+          function levels.get() end
+          function levels.set(new)
+            level, levels.get = new, levels.live or function() return level end
+            levels.live = levels.get
+          end
+          return levels
+        end
+        local levels = require("levels")
+        pool:invoke(levels.set, 0)
+        for _ = 1, 20 do pool:invoke(levels.get) end
+        for level = 1, 2 do
+          print(pool:invoke(function()
+            levels.set(level)
+            return luapool.fork(levels.get):get()
+          end))
+        end
+      ]])
+    )
+  end)
+
+  it("gets a copy of a module that its submitter has since loaded again", function()
+    assert.equal(
+      "file old",
+      output_of([[
+        package.preload.settings = function() return { origin = "file" } end
+        local settings = require("settings")
+        local function read() return settings.origin end
+        often(read)
+        package.loaded.settings, settings.origin = nil, "old"
+        require("settings")
+        pool:invoke(type, {})
+        print(pool:invoke(read))
+      ]])
+    )
   end)
 
   it("sees the worker's own globals as they are now", function()

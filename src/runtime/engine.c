@@ -22,7 +22,7 @@ static int open_engine(lua_State *L) {
   engine->interpreter = interpreter_open_for(L, engine, host->front ? host->front : host);
   engine->interpreter->worker = opening->worker;
   engine->interpreter->codec.own_pool = opening->pool;
-  engine->interpreter->codec.sees_debug_writes = true;
+  engine->interpreter->codec.watches_debug = true;
   luaL_requiref(L, "luapool.core", opening->open_core, false);
   return 0;
 }

@@ -45,13 +45,14 @@ int library_exit(lua_State *L) {
   raise_top(L);
 }
 
-static int change_upvalue(lua_State *L, const char *name) {
+static int touch_upvalue(lua_State *L, const char *name) {
   codec_distrust(codec_find(L));
   return standard_original(LUA_DBLIBNAME, name)(L);
 }
 
-static int set_upvalue(lua_State *L) { return change_upvalue(L, "setupvalue"); }
-static int join_upvalue(lua_State *L) { return change_upvalue(L, "upvaluejoin"); }
+static int get_upvalue(lua_State *L) { return touch_upvalue(L, "getupvalue"); }
+static int set_upvalue(lua_State *L) { return touch_upvalue(L, "setupvalue"); }
+static int join_upvalue(lua_State *L) { return touch_upvalue(L, "upvaluejoin"); }
 
 const struct standard_function library_replacements[] = {
     {protect_pcall, LUA_GNAME, "pcall"},
@@ -64,6 +65,7 @@ const struct standard_function library_replacements[] = {
     {process_execute, LUA_OSLIBNAME, "execute"},
     {library_exit, LUA_OSLIBNAME, "exit"},
     {process_open, LUA_IOLIBNAME, "popen"},
+    {get_upvalue, LUA_DBLIBNAME, "getupvalue"},
     {set_upvalue, LUA_DBLIBNAME, "setupvalue"},
     {join_upvalue, LUA_DBLIBNAME, "upvaluejoin"},
     {0}};

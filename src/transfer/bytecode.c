@@ -146,25 +146,38 @@ static struct instruction fetch(const struct prototype *prototype, size_t index)
                               .ax = word >> 7};
 }
 
-/* With a long name or a late constant, the upvalue goes to a register first. Returns the constant
- * that the next instructions index that register with, or SIZE_MAX. */
-static size_t constant_read_from(const struct prototype *prototype, size_t index, unsigned table) {
+struct indexing {
+  size_t constant; /* SIZE_MAX for none */
+  unsigned target;
+};
+
+/* With a long name or a late constant, the upvalue goes to a register first. Returns how the next
+ * instructions index that register. */
+static struct indexing read_from(const struct prototype *prototype, size_t index, unsigned table) {
+  const struct indexing none = {SIZE_MAX, table};
   struct instruction load = fetch(prototype, index);
-  if (load.opcode == OP_GETFIELD && load.b == table) return load.c;
-  if (load.opcode != OP_LOADK && load.opcode != OP_LOADKX) return SIZE_MAX;
+  if (load.opcode == OP_GETFIELD && load.b == table) return (struct indexing){load.c, load.a};
+  if (load.opcode != OP_LOADK && load.opcode != OP_LOADKX) return none;
   size_t constant = load.opcode == OP_LOADK ? load.bx : fetch(prototype, ++index).ax;
   struct instruction get = fetch(prototype, index + 1);
-  return get.opcode == OP_GETTABLE && get.b == table && get.c == load.a ? constant : SIZE_MAX;
+  bool indexes = get.opcode == OP_GETTABLE && get.b == table && get.c == load.a;
+  return indexes ? (struct indexing){constant, get.a} : none;
 }
 
 static void visit_instruction(const struct prototype *prototype, size_t index,
                               const struct bytecode_visitor *visitor) {
   struct instruction instruction = fetch(prototype, index);
   size_t constant = SIZE_MAX;
+  bool stays_in_register = false;
   int root = prototype->roots[instruction.b];
   switch (instruction.opcode) {
     case OP_GETTABUP: constant = instruction.c; break;
-    case OP_GETUPVAL: constant = constant_read_from(prototype, index + 1, instruction.a); break;
+    case OP_GETUPVAL: {
+      struct indexing indexing = read_from(prototype, index + 1, instruction.a);
+      constant = indexing.constant;
+      stays_in_register = indexing.target != instruction.a;
+      break;
+    }
     case OP_SETTABUP:
       root = prototype->roots[instruction.a];
       constant = instruction.b;
@@ -175,6 +188,7 @@ static void visit_instruction(const struct prototype *prototype, size_t index,
   if (root == NOT_OURS) return;
   if (instruction.opcode == OP_SETUPVAL && visitor->assigns)
     visitor->assigns(visitor->context, root);
+  if (stays_in_register) visitor->may_write(visitor->context, root, NULL, 0);
   const struct text *constants = (const struct text *)prototype->constants.bytes;
   struct text name = {0};
   if (constant < prototype->constants.size / sizeof *constants) name = constants[constant];

@@ -27,7 +27,6 @@ enum codec_table {
   TABLE_ERROR_METATABLE,
   TABLE_ENVIRONMENT_METATABLE,
   TABLE_LOADED,
-  TABLE_LOADED_METATABLE,
   TABLE_PRELOAD,
   TABLE_LOADERS, /* module -> the copy of the submitter's loader that made it */
   TABLE_PACKAGE,
@@ -55,13 +54,13 @@ struct codec {
   uint64_t id;
   bool closed;
   bool has_guards;
-  bool sees_debug_writes; /* the debug library calls codec_distrust when it changes an upvalue */
+  bool watches_debug; /* the debug library calls codec_distrust when it touches an upvalue */
   bool sweeps_shared;
   int references[TABLE_COUNT];
   const void *globals;
   uint64_t loaded_fingerprint;
-  const void *loaded_metatable; /* while package.loaded has it and no new entry; see exports.c */
-  uint64_t named_tables[64];    /* a bit for each address in TABLE_NAMES: see exports_may_name */
+  bool knows_loaded; /* package.loaded has got no entry since then; see transfer/exports.c */
+  uint64_t named_tables[64]; /* a bit for each address in TABLE_NAMES: see exports_may_name */
   struct cache_load dumps;
   struct cache_load factories;
   struct search_path *search_path;

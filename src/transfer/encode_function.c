@@ -31,6 +31,7 @@ bool encoder_begin_function(struct encoder *encoder) {
   if (!code && encoder_write_named(encoder, SCRUTINY_MODULES)) return false;
   if (encoder->encoding->avoids_code) encoder_give_up(encoder);
   if (!code) code = code_analyse(L, encoder->codec, index);
+  if (encoder->encoding->witnesses) witness_code(encoder, code);
   *seen = write_head(encoder, code);
   if (code->upvalue_count == 0) {
     lua_pop(L, 1);

@@ -201,28 +201,24 @@ static int add_module(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_settop(L, 3);
   lua_rawset(L, 1);
-  codec_find(L)->loaded_metatable = NULL;
+  codec_find(L)->knows_loaded = false;
   return 0;
-}
-
-static const void *metatable_of_top(lua_State *L) {
-  if (!lua_getmetatable(L, -1)) return NULL;
-  const void *metatable = lua_topointer(L, -1);
-  lua_pop(L, 1);
-  return metatable;
 }
 
 /* Any table might be a module, and reading all of package.loaded for each message would cost more
  * than most messages do. So a metatable tells of new entries, unless the program has set its own.
  */
-static void watch_loaded(lua_State *L, struct codec *codec, int loaded) {
-  bool is_free = !metatable_of_top(L);
-  codec_push_table(L, codec, TABLE_LOADED_METATABLE);
-  codec->loaded_metatable = lua_topointer(L, -1);
-  if (!is_free) return;
+static void watch_loaded(lua_State *L, int loaded) {
+  if (lua_getmetatable(L, loaded)) return;
+  lua_createtable(L, 0, 1);
   lua_pushcfunction(L, add_module);
   lua_setfield(L, -2, "__newindex");
   lua_setmetatable(L, loaded);
+}
+
+static bool is_watched(lua_State *L, int loaded) {
+  return luaL_getmetafield(L, loaded, "__newindex") != LUA_TNIL &&
+         lua_tocfunction(L, -1) == add_module;
 }
 
 bool exports_refresh(lua_State *L, struct codec *codec, enum scrutiny scrutiny) {
@@ -230,14 +226,16 @@ bool exports_refresh(lua_State *L, struct codec *codec, enum scrutiny scrutiny) 
   codec_push_table(L, codec, TABLE_LOADED);
   int loaded = lua_gettop(L);
   bool is_stale = false;
-  bool is_watched = codec->loaded_metatable && codec->loaded_metatable == metatable_of_top(L);
-  if (scrutiny > SCRUTINY_NEW_MODULES || !is_watched || codec->has_guards) {
-    codec->loaded_metatable = NULL; /* in case this raises */
+  bool is_known = codec->knows_loaded && !codec->has_guards && is_watched(L, loaded);
+  if (scrutiny > SCRUTINY_NEW_MODULES || !is_known) {
+    codec->knows_loaded = false; /* in case this raises */
+    watch_loaded(L, loaded);
     uint64_t current = fingerprint(L, loaded);
     is_stale = scrutiny == SCRUTINY_FIELDS || current != codec->loaded_fingerprint;
     if (is_stale) rebuild(L, codec, loaded);
+    if (is_stale) codec_distrust(codec); /* a frozen function may have a name that has gone */
     codec->loaded_fingerprint = current;
-    if (!is_stale || fingerprint(L, loaded) == current) watch_loaded(L, codec, loaded);
+    codec->knows_loaded = !is_stale; /* a finalizer may have loaded a module meanwhile */
   }
   lua_settop(L, loaded - 1);
   return is_stale;

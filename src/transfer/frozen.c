@@ -28,23 +28,25 @@ static bool is_time_to_try(struct sighting *sighting, unsigned first) {
   return count >= first && ((count & (count - 1)) == 0 || count % MOST_SENDS_BETWEEN_ATTEMPTS == 0);
 }
 
-/* Pushes a new record, or returns NULL. */
+/* Pushes a new record, or returns NULL. With an `original`, the function is its copy. That may have
+ * got other things for its names than they stand for here, which no witness would watch. */
 static struct frozen *freeze(lua_State *L, struct codec *codec, int index, bool to_own_pool,
-                             bool is_copy) {
+                             const struct frozen *original) {
   static const struct object_type type = {.destroy = destroy};
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   void **keeper = keeper_new(L);
   struct frozen *frozen = *keeper = allocated(L, object_new(&type, sizeof *frozen));
   struct encoding encoding = {
       .first = index, .count = 1, .to_own_pool = to_own_pool, .witnesses = &frozen->witnesses};
-  frozen->epoch = codec->epoch;
-  frozen->witnesses.is_private = is_copy && codec->sees_debug_writes;
-  if (!transfer_encode(L, codec, &encoding, &frozen->message)) {
-    lua_pop(L, 1);
+  int record = lua_gettop(L);
+  frozen->witnesses.is_private = original != NULL;
+  if (!transfer_encode(L, codec, &encoding, &frozen->message) ||
+      (original && original->witnesses.outline != frozen->witnesses.outline)) {
+    lua_settop(L, record - 1);
     return NULL;
   }
-  lua_setiuservalue(L, -2, 1);
-  int record = lua_gettop(L);
+  lua_setiuservalue(L, record, 1);
+  frozen->epoch = codec->epoch;
   frozen->id = unique_number();
   frozen->label = encoding.label ? object_retain(encoding.label)
                                  : allocated(L, label_new(exports_push_task_name(L, codec, index)));
@@ -101,7 +103,7 @@ static struct frozen *freeze_if_due(lua_State *L, struct codec *codec, int index
   struct sighting *sighting = sighting_of(L, codec, index);
   bool recurses = is_recursing(L, codec, index);
   if (!is_time_to_try(sighting, recurses ? 1 : SENDS_BEFORE_FREEZING)) return NULL;
-  struct frozen *frozen = freeze(L, codec, index, to_own_pool, false);
+  struct frozen *frozen = freeze(L, codec, index, to_own_pool, NULL);
   if (frozen && recurses) sighting->count = 0;
   return frozen;
 }
@@ -132,8 +134,8 @@ static bool is_same_message(const struct message *left, const struct message *ri
 static void thaw(lua_State *L, struct codec *codec, const struct frozen *frozen) {
   struct sighting *sighting = find_sighting(codec, frozen->id);
   transfer_decode(L, codec, &frozen->message, DECODE_FROZEN);
-  if (!is_time_to_try(sighting, 1)) return;
-  struct frozen *own = freeze(L, codec, lua_gettop(L), codec->own_pool != NULL, true);
+  if (!codec->watches_debug || !is_time_to_try(sighting, 1)) return;
+  struct frozen *own = freeze(L, codec, lua_gettop(L), true, frozen);
   if (!own) return;
   sighting->count = 0;
   if (is_same_message(&own->message, &frozen->message)) own->id = frozen->id;

@@ -1,5 +1,7 @@
 #include "transfer/witness.h"
 
+#include <lualib.h>
+
 #include "transfer/environment.h"
 
 #define MOST_WITNESSES 512
@@ -60,6 +62,21 @@ static struct likeness add_field(struct encoder *encoder, int table, bool is_for
   return value;
 }
 
+static void add_to_outline(const struct encoder *encoder, const void *bytes, size_t size) {
+  uint64_t *outline = &encoder->encoding->witnesses->outline;
+  for (size_t i = 0; i < size; i++)
+    *outline = (*outline + 1 + ((const uint8_t *)bytes)[i]) * 0x100000001B3U;
+}
+
+void witness_code(struct encoder *encoder, const struct code *code) {
+  add_to_outline(encoder, &code->id, sizeof code->id);
+}
+
+/* With that library, a fork could change its parent's upvalues while the two are one closure. */
+static void refuse_debug(struct encoder *encoder, const char *name) {
+  if (strcmp(name, LUA_DBLIBNAME) == 0) encoder_give_up(encoder);
+}
+
 void witness_upvalue(struct encoder *encoder, const struct frame *frame, bool holds_globals) {
   unsigned changes = holds_globals ? UPVALUE_WRITTEN : UPVALUE_ASSIGNED;
   if (frame->code->traits[frame->upvalue] & changes) encoder_give_up(encoder);
@@ -74,6 +91,7 @@ static bool is_computed(struct likeness value) { return value.type == LUA_TNIL &
 void witness_global(struct encoder *encoder, int environment, const struct code_global *global) {
   lua_State *L = encoder->state;
   int name = lua_gettop(L);
+  refuse_debug(encoder, global->name);
   lua_pushvalue(L, name);
   struct likeness value = add_field(encoder, environment, false);
   bool is_private = environment_is_private(L, encoder->codec, environment);
@@ -92,6 +110,8 @@ void witness_name(struct encoder *encoder) {
   int top = lua_gettop(L);
   size_t size;
   const char *name = lua_tolstring(L, top, &size);
+  refuse_debug(encoder, name);
+  add_to_outline(encoder, name, size + 1);
   codec_push_table(L, encoder->codec, TABLE_LOADED);
   for (const char *step = name; step < name + size; step += strlen(step) + 1) {
     if (!lua_istable(L, top + 1)) encoder_give_up(encoder);

@@ -6,11 +6,14 @@
 
 struct witnesses {
   struct buffer list;
+  uint64_t outline;  /* a digest of the code and the names that the message has, in order */
   size_t for_sender; /* how many a sender has to ask */
   bool is_private;   /* set first: no other function has these upvalues, so they need none */
 };
 
 /* For an encoder that has `witnesses`. Each may give up. */
+
+void witness_code(struct encoder *encoder, const struct code *code);
 
 /* With the frame's current upvalue on top. */
 void witness_upvalue(struct encoder *encoder, const struct frame *frame, bool holds_globals);
