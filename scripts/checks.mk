@@ -26,8 +26,8 @@ define program
 @$(CC) $(PROJECT_CFLAGS) $(CFLAGS) $(LDFLAGS) $(filter %.c %.o,$^) $(1) $(LIBRARIES) -o $@
 endef
 
-$(BUILD)/spec/embed: spec/core/embed.c | $(AFTER_SETUP)
-	$(call program,$(LUA_LIBRARY))
+$(BUILD)/spec/embed: spec/core/embed.c $(SHIM) | $(AFTER_SETUP)
+	$(call program,$(SHIM) $(LUA_LIBRARY))
 $(BUILD)/spec/list_globals: spec/core/list_globals.c $(BUILD)/src/transfer/bytecode.o $(BUILD)/src/core/buffer.o
 	$(call program)
 $(BUILD)/spec/stress: $(wildcard spec/core/stress*.[ch]) $(CORE_SOURCES:%.c=$(BUILD)/%.o)
@@ -71,7 +71,7 @@ sanitize-address: $(BUILD)/lua-asan
 	  ASAN_OPTIONS=detect_leaks=1:allocator_may_return_null=1 RUNNER='setarch -R'
 sanitize-thread: $(BUILD)/lua-tsan
 	$(call sanitized,thread,-fsanitize=thread) test \
-	  LUA=$(abspath $(BUILD))/lua-tsan LUAPOOL_TEST_SANITIZER=thread \
+	  LUA=$(abspath $<) SHIM=$(abspath $<)-shim.so LUAPOOL_TEST_SANITIZER=thread \
 	  TSAN_OPTIONS=$(THREAD_OPTIONS) RUNNER='setarch -R'
 
 test-faults: | $(AFTER_SETUP)

@@ -1,10 +1,9 @@
-/* Lets the stock interpreter run under a sanitizer's shared library. */
+/* Lets Debian's Lua, which is not instrumented, run under a sanitizer. */
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
-#include <elf.h>
+#include <link.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdint.h>
-#include <sys/auxv.h>
 #include <sys/time.h>
 #include <ucontext.h>
 
@@ -16,6 +15,7 @@
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 void __tsan_init(void) __attribute__((weak));
+void lua_close(void *state) __attribute__((weak));
 int __sigaction(int number, const struct sigaction *action, struct sigaction *earlier);
 
 /* Debian's Lua raises errors through the fortified longjmp, which ThreadSanitizer does not follow.
@@ -26,14 +26,17 @@ void __longjmp_chk(jmp_buf target, int value) { longjmp(target, value); }
 static uintptr_t interpreter_start;
 static uintptr_t interpreter_size;
 
-/* The first segment describes the table of segments itself. */
-static void find_interpreter(void) {
-  const Elf64_Phdr *segments = (const Elf64_Phdr *)getauxval(AT_PHDR); /* NOLINT(*-int-to-ptr) */
-  for (unsigned long i = 0; i < getauxval(AT_PHNUM); i++) {
-    if (segments[i].p_type != PT_LOAD || !(segments[i].p_flags & PF_X)) continue;
-    interpreter_start = (uintptr_t)segments - segments[0].p_vaddr + segments[i].p_vaddr;
-    interpreter_size = segments[i].p_memsz;
+/* The interpreter is the segment that has one of Lua's functions. */
+static int find_interpreter(struct dl_phdr_info *file, size_t size, void *unused) {
+  (void)size;
+  (void)unused;
+  for (int i = 0; i < file->dlpi_phnum; i++) {
+    uintptr_t start = file->dlpi_addr + file->dlpi_phdr[i].p_vaddr;
+    if ((uintptr_t)lua_close - start >= file->dlpi_phdr[i].p_memsz) continue;
+    interpreter_start = start;
+    interpreter_size = file->dlpi_phdr[i].p_memsz;
   }
+  return 0;
 }
 
 /* ThreadSanitizer holds a signal back until its thread calls into libc, which a busy Lua loop never
@@ -50,7 +53,7 @@ static void deliver_held_signals(int number, siginfo_t *information, void *conte
 static void start_ticking(void) {
   struct sigaction action = {.sa_sigaction = deliver_held_signals,
                              .sa_flags = SA_SIGINFO | SA_RESTART};
-  find_interpreter();
+  dl_iterate_phdr(find_interpreter, NULL);
   __sigaction(SIGPROF, &action, NULL);
   setitimer(ITIMER_PROF, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
 }

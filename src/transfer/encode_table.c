@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "transfer/encoder.h"
 #include "transfer/exports.h"
 #include "transfer/home.h"
@@ -83,6 +85,14 @@ static bool continues_array(lua_State *L, const struct frame *frame) {
   return frame->pair_count == 0 && is_index(L, -2, frame->array_count + 1);
 }
 
+/* Among floats, a fraction shows that this is one too, and saves asking. */
+static inline char *put_number(char *at, lua_State *L, int index) {
+  lua_Number number = lua_tonumber(L, index);
+  bool has_fraction = fabs(number) < 0x1p52 && (lua_Number)(int64_t)number != number;
+  return has_fraction ? put_tagged(at, TAG_FLOAT, &number, sizeof number)
+                      : put_scalar(at, L, index, LUA_TNUMBER);
+}
+
 /* With a key and a value on top: writes them, and the entries after them, for as long as those are
  * the array's next scalars. Returns false at the table's end, and otherwise leaves the next entry.
  */
@@ -94,8 +104,10 @@ static bool write_scalar_run(struct encoder *encoder, struct frame *frame) {
   length = length < LONGEST_RUN ? length + 1 : LONGEST_RUN;
   char *at = encoder_reserve(encoder, length * LARGEST_SCALAR);
   bool has_entry = true;
+  bool is_float = !lua_isinteger(L, table + 2);
   for (int type; length-- > 0 && (type = lua_type(L, table + 2)) < LUA_TSTRING;) {
-    at = put_scalar(at, L, table + 2, type);
+    at = type == LUA_TNUMBER && is_float ? put_number(at, L, table + 2)
+                                         : put_scalar(at, L, table + 2, type);
     count++;
     lua_settop(L, table + 1);
     has_entry = lua_next(L, table);
