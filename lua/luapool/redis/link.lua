@@ -240,11 +240,6 @@ end
 ---A worker deletes a task in the step that stores its result. So a task that is gone from
 ---the stream, and has no result once the replies have been read, is lost.
 function Link:audit()
-  if #self.unaudited == 0 then
-    for _, record in pairs(self.ledger.outstanding) do
-      self.unaudited[#self.unaudited + 1] = record.entry and record or nil
-    end
-  end
   local command, records = { "EVAL", FIND_MISSING, 1, self.shared.stream, format.GROUP }, {}
   while #records < AUDIT_SIZE and #self.unaudited > 0 do
     local record = table.remove(self.unaudited)
@@ -265,6 +260,10 @@ function Link:audit()
         { message = "the Redis server has lost this task or its result" }
       )
     end
+  end
+  -- Tasks are listed one audit ahead, by when the quick ones have ended.
+  for _, record in pairs(#self.unaudited == 0 and self.ledger.outstanding or {}) do
+    self.unaudited[#self.unaudited + 1] = record.entry and record or nil
   end
   self.audit_at = has_lost and 0 or luapool.now() + AUDIT_SECONDS
 end

@@ -8,7 +8,7 @@ local luapool = require("luapool")
 local native = require("luapool.redis.native")
 local runner = require("luapool.redis.runner")
 
-local RENEW_SECONDS = 0.1
+local RENEW_SECONDS, FRESH_SECONDS = 0.1, 0.01
 local LONG_TASK_SECONDS = 5
 local SILENCE_SECONDS = 5 -- a read answers within a second unless the connection is dead
 
@@ -188,16 +188,17 @@ function Worker:give_back_unstarted()
   end
 end
 
+---A claim that has only just been made is left for the next time.
 function Worker:renew()
-  local entries = {}
+  local entries, made_by = {}, self.may_have_missed and math.huge or luapool.now() - FRESH_SECONDS
   for _, list in ipairs({ self.held, self.endings }) do
     for _, item in pairs(list) do
-      entries[#entries + 1] = item.entry
+      entries[#entries + 1] = (item.since or 0) < made_by and item.entry or nil
     end
   end
   local kept = #entries > 0 and self.claims:renew(entries) or {}
   for ticket, held in pairs(self.held) do
-    if not kept[held.entry] then -- its submitter has interrupted it
+    if held.since < made_by and not kept[held.entry] then -- its submitter has interrupted it
       held.future:interrupt()
       self:release(ticket)
     end
