@@ -210,11 +210,6 @@ static void push_lent_string(struct decoder *decoder) {
   remember(decoder, note);
 }
 
-static inline void push_short_string(struct decoder *decoder) {
-  size_t size = TAKE(decoder, uint8_t);
-  lua_pushlstring(decoder->state, skip(decoder, size), size);
-}
-
 static bool begin_rare(struct decoder *decoder, enum tag tag) {
   lua_State *L = decoder->state;
   switch (tag) {
@@ -268,26 +263,30 @@ static inline __attribute__((always_inline)) const char *push_simple(lua_State *
   return at;
 }
 
+/* The same for a word too. */
+static inline __attribute__((always_inline)) const char *push_plain(const struct decoder *decoder,
+                                                                    lua_State *L, const char *at) {
+  if (*at == TAG_WORD) {
+    lua_pushvalue(L, decoder->words + (uint8_t)at[1]);
+    return at + 2;
+  }
+  if (*at != TAG_NEW_WORD) return push_simple(L, at);
+  lua_pushlstring(L, at + 3, (uint8_t)at[2]);
+  lua_copy(L, -1, decoder->words + (uint8_t)at[1]);
+  return at + 3 + (uint8_t)at[2];
+}
+
 /* Pushes the next value, or gives it a frame and returns true. */
-static inline __attribute__((always_inline)) bool begin(struct decoder *decoder) {
-  lua_State *L = decoder->state;
-  const char *end = push_simple(L, decoder->at);
-  if (end) {
-    decoder->at = end;
-    return false;
+static inline bool begin(struct decoder *decoder) {
+  if (*decoder->at == TAG_TABLE) {
+    decoder->at++;
+    begin_table(decoder);
+    return true;
   }
-  enum tag tag = TAKE(decoder, uint8_t);
-  switch (tag) {
-    case TAG_WORD: lua_pushvalue(L, decoder->words + TAKE(decoder, uint8_t)); return false;
-    case TAG_NEW_WORD: {
-      int slot = decoder->words + TAKE(decoder, uint8_t);
-      push_short_string(decoder);
-      lua_copy(L, -1, slot);
-      return false;
-    }
-    case TAG_TABLE: begin_table(decoder); return true;
-    default: return begin_rare(decoder, tag);
-  }
+  const char *end = push_plain(decoder, decoder->state, decoder->at);
+  if (!end) return begin_rare(decoder, TAKE(decoder, uint8_t));
+  decoder->at = end;
+  return false;
 }
 
 static bool take_tag(struct decoder *decoder, enum tag tag) {
@@ -315,8 +314,24 @@ static void read_simple_items(struct decoder *decoder, struct frame *frame) {
   lua_State *L = decoder->state;
   const char *at = decoder->at;
   size_t done = frame->done;
-  for (const char *end; done < frame->array_count && (end = push_simple(L, at)); at = end) {
+  for (const char *end; done < frame->array_count && (end = push_plain(decoder, L, at)); at = end) {
     lua_rawseti(L, frame->slot, (lua_Integer)++done);
+  }
+  decoder->at = at;
+  frame->done = done;
+}
+
+/* Stops before anything else, which may be the value of a key that it has pushed. */
+static void read_simple_pairs(struct decoder *decoder, struct frame *frame) {
+  lua_State *L = decoder->state;
+  const char *at = decoder->at;
+  size_t done = frame->done;
+  for (const char *end; done + 2 < frame->parts && (end = push_plain(decoder, L, at)); done++) {
+    at = end;
+    done++;
+    if (!(end = push_plain(decoder, L, at))) break;
+    at = end;
+    lua_rawset(L, frame->slot);
   }
   decoder->at = at;
   frame->done = done;
@@ -324,8 +339,11 @@ static void read_simple_items(struct decoder *decoder, struct frame *frame) {
 
 static bool continue_table(struct decoder *decoder, struct frame *frame, bool has_part) {
   if (has_part) store_in_table(decoder, frame);
-  read_simple_items(decoder, frame);
   while (frame->done < frame->parts) {
+    read_simple_items(decoder, frame);
+    bool is_at_key =
+        frame->done >= frame->array_count && (frame->done - frame->array_count) % 2 == 0;
+    if (is_at_key) read_simple_pairs(decoder, frame);
     if (frame->done + 1 == frame->parts && take_tag(decoder, TAG_NIL)) break;
     if (begin(decoder)) return false;
     store_in_table(decoder, frame);

@@ -82,6 +82,16 @@ void encoder_pop_frame(struct encoder *encoder) {
   encoder->frames.size -= sizeof(struct frame);
 }
 
+bool encoder_write_simple(struct encoder *encoder, int index) {
+  const char *text;
+  size_t start = encoder->bytes.size;
+  char *room = buffer_extend(&encoder->bytes, LARGEST_SIMPLE_VALUE);
+  if (!room) return true; /* which shows in `bytes.failed` */
+  const char *end = put_simple(room, encoder, index, &text);
+  encoder->bytes.size = start + (end ? (size_t)(end - room) : 0);
+  return end != NULL;
+}
+
 static size_t write_loan(struct encoder *encoder) {
   struct loan *loan = loan_make(encoder->state, encoder->codec);
   uint32_t body[] = {0, encoder_add_object(encoder, loan)};
@@ -194,20 +204,20 @@ static void write_c_function(struct encoder *encoder) {
 
 bool encoder_begin(struct encoder *encoder) {
   lua_State *L = encoder->state;
-  if (!encoder_write_simple(encoder, -1)) {
-    switch (lua_type(L, -1)) {
-      case LUA_TTABLE: return encoder_begin_table(encoder);
-      case LUA_TUSERDATA: return begin_userdata(encoder);
-      case LUA_TSTRING: write_long_string(encoder); break;
-      case LUA_TFUNCTION:
-        if (!lua_iscfunction(L, -1)) return encoder_begin_function(encoder);
-        write_c_function(encoder);
-        return false;
-      default: encoder_refuse(encoder, -1, "pass a function, and make the coroutine in the task");
-    }
+  switch (lua_type(L, -1)) {
+    case LUA_TTABLE: return encoder_begin_table(encoder);
+    case LUA_TUSERDATA: return begin_userdata(encoder);
+    case LUA_TFUNCTION:
+      if (!lua_iscfunction(L, -1)) return encoder_begin_function(encoder);
+      write_c_function(encoder);
+      return false;
+    case LUA_TTHREAD:
+      encoder_refuse(encoder, -1, "pass a function, and make the coroutine in the task");
+    default:
+      if (!encoder_write_simple(encoder, -1)) write_long_string(encoder);
+      lua_pop(L, 1);
+      return false;
   }
-  lua_pop(L, 1);
-  return false;
 }
 
 void encoder_write_value(struct encoder *encoder) {

@@ -7,8 +7,7 @@ static inline char *put_inline(char *at, const char *end, lua_State *L, int inde
   size_t size = MESSAGE_INLINE_SIZE;
   const char *text = type == LUA_TSTRING ? lua_tolstring(L, index, &size) : NULL;
   if (!text || 2 + size > (size_t)(end - at)) return NULL;
-  at = put_tagged(at, TAG_SHORT_STRING, &(uint8_t){(uint8_t)size}, 1);
-  return (char *)memcpy(at, text, size) + size;
+  return put_text(put_tagged(at, TAG_SHORT_STRING, NULL, 0), text, size);
 }
 
 bool transfer_encode_inline(lua_State *L, int first, int count, struct message *message) {

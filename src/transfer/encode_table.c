@@ -23,10 +23,9 @@ static void mark_as_metatable(struct encoder *encoder, size_t head) {
   encoder_note(encoder, head)->flags |= NOTE_METATABLE;
 }
 
-/* Returns whether it has pushed a `__transfer`. */
+/* Pops the table's metatable. Returns whether it has pushed a `__transfer`. */
 static bool inspect_metatable(struct encoder *encoder) {
   lua_State *L = encoder->state;
-  if (!lua_getmetatable(L, -1)) return false;
   const void *metatable = lua_topointer(L, -1);
   lua_pop(L, 1);
   if (metatable == encoder->plain_metatable) return false;
@@ -67,12 +66,15 @@ bool encoder_begin_table(struct encoder *encoder) {
   encoder_give_up_freezing(encoder);
   if (++encoder->table_count == TABLES_BEFORE_WORDS)
     memset(encoder->words, 0, sizeof encoder->words);
-  if (inspect_metatable(encoder)) return encoder_begin_rebuild(encoder);
+  bool has_metatable = lua_getmetatable(L, -1);
+  if (has_metatable && inspect_metatable(encoder)) return encoder_begin_rebuild(encoder);
   size_t head = *seen =
       encoder_write(encoder, TAG_TABLE, &(struct table_head){0}, sizeof(struct table_head));
   if (is_metatable) mark_as_metatable(encoder, head);
   bool is_variable = encoder->frames.size == 0 || encoder_frame(encoder)->kind == FRAME_FUNCTION;
-  encoder_push_frame(encoder, FRAME_TABLE, head)->is_variable = is_variable;
+  struct frame *frame = encoder_push_frame(encoder, FRAME_TABLE, head);
+  frame->is_variable = is_variable;
+  frame->has_metatable = has_metatable;
   lua_pushnil(L);
   return true;
 }
@@ -118,32 +120,32 @@ static bool write_scalar_run(struct encoder *encoder, struct frame *frame) {
   return has_entry;
 }
 
-static bool has_just_written_metamethod(const struct encoder *encoder, size_t start) {
-  const char *key = encoder->bytes.bytes + start;
-  if (encoder->bytes.size < start + 2) return false;
-  const char *text = *key == TAG_SHORT_STRING ? key + 2 : NULL;
-  if (*key == TAG_WORD || *key == TAG_NEW_WORD) text = encoder->words[(uint8_t)key[1]];
-  bool is_long_enough = *key != TAG_SHORT_STRING || encoder->bytes.size >= start + 4;
-  return text && is_long_enough && text[0] == '_' && text[1] == '_';
-}
+/* With a key and a value on top. Each returns whether one of the two got a frame of its own. */
 
-/* With a key and a value on top. Returns whether the key got a frame of its own. */
-static bool begin_key(struct encoder *encoder, struct frame *frame) {
-  size_t start = encoder->bytes.size;
-  frame->pair_count++;
-  if (encoder_write_simple(encoder, -2)) {
-    frame->is_class |= has_just_written_metamethod(encoder, start);
-    return false;
-  }
-  frame->part = PART_KEY;
-  lua_pushvalue(encoder->state, -2);
+static bool begin_value(struct encoder *encoder, struct frame *frame) {
+  frame->part = PART_VALUE;
   return encoder_begin(encoder);
 }
 
-static inline bool begin_value(struct encoder *encoder, struct frame *frame) {
-  frame->part = PART_VALUE;
-  if (!encoder_write_simple(encoder, -1)) return encoder_begin(encoder);
-  lua_pop(encoder->state, 1);
+static bool begin_pair(struct encoder *encoder, struct frame *frame) {
+  frame->part = PART_KEY;
+  lua_pushvalue(encoder->state, -2);
+  return encoder_begin(encoder) || begin_value(encoder, frame);
+}
+
+static inline bool begin_entry(struct encoder *encoder, struct frame *frame, bool is_item) {
+  const char *text = "";
+  char *at = encoder_reserve(encoder, (size_t)2 * LARGEST_SIMPLE_VALUE);
+  ++*(is_item ? &frame->array_count : &frame->pair_count);
+  if (!is_item) {
+    at = put_simple(at, encoder, frame->slot + 1, &text);
+    if (!at) return begin_pair(encoder, frame);
+    frame->is_class |= text[0] == '_' && text[1] == '_';
+  }
+  const char *end = put_simple(at, encoder, frame->slot + 2, &text);
+  encoder_commit(encoder, end ? end : at);
+  if (!end) return begin_value(encoder, frame);
+  lua_settop(encoder->state, frame->slot + 1);
   return false;
 }
 
@@ -172,16 +174,11 @@ void encoder_continue_table(struct encoder *encoder) {
       if (!write_scalar_run(encoder, frame)) break;
       is_item = continues_array(L, frame);
     }
-    if (is_item) {
-      frame->array_count++;
-    } else if (begin_key(encoder, frame)) {
-      return;
-    }
-    if (begin_value(encoder, frame)) return;
+    if (begin_entry(encoder, frame, is_item)) return;
   }
   end_fields(encoder, frame);
   frame->part = PART_METATABLE;
-  if (!lua_getmetatable(L, frame->slot)) {
+  if (!frame->has_metatable || !lua_getmetatable(L, frame->slot)) {
     encoder_write(encoder, TAG_NIL, NULL, 0);
   } else if (encoder_begin_table(encoder)) {
     return;

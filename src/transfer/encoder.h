@@ -18,8 +18,9 @@ struct frame {
   uint8_t part;
   bool is_class;    /* a table that may come back as a metatable */
   bool is_variable; /* a table that is itself an argument, an upvalue or a global */
-  int slot;         /* where the value is on the stack; a table's current key is next to it */
-  size_t head;      /* the offset of its note number */
+  bool has_metatable;
+  int slot;    /* where the value is on the stack; a table's current key is next to it */
+  size_t head; /* the offset of its note number */
   union {
     struct {
       uint32_t array_count;
@@ -139,24 +140,8 @@ static inline void encoder_commit(struct encoder *encoder, const char *end) {
   encoder->bytes.size = (size_t)(end - encoder->bytes.bytes);
 }
 
-/* An address stands for its string, since the value that is being sent keeps that alive. */
-static inline void encoder_write_short_string(struct encoder *encoder, const char *text,
-                                              uint8_t size) {
-  if (encoder->table_count < TABLES_BEFORE_WORDS) {
-    encoder_write(encoder, TAG_SHORT_STRING, &size, 1);
-  } else {
-    uint8_t head[] = {(uint8_t)(((uintptr_t)text * 0x9E3779B97F4A7C15U >> 40) % WORD_SLOTS), size};
-    if (encoder->words[head[0]] == text) {
-      encoder_write(encoder, TAG_WORD, head, 1);
-      return;
-    }
-    encoder->words[head[0]] = text;
-    encoder_write(encoder, TAG_NEW_WORD, head, sizeof head);
-  }
-  buffer_add(&encoder->bytes, text, size);
-}
-
 #define LARGEST_SCALAR (1 + sizeof(uint64_t))
+#define LARGEST_SIMPLE_VALUE (2 + LONG_STRING)
 
 static inline char *put_tagged(char *at, enum tag tag, const void *body, size_t size) {
   *at = (char)tag;
@@ -181,20 +166,34 @@ static inline __attribute__((always_inline)) char *put_scalar(char *at, lua_Stat
   return put_tagged(at, TAG_POINTER, &(void *){lua_touserdata(L, index)}, sizeof(void *));
 }
 
-/* Writes a value that has no parts and no identity, without popping it. Never raises. */
-static inline __attribute__((always_inline)) bool encoder_write_simple(struct encoder *encoder,
-                                                                       int index) {
+static inline char *put_text(char *at, const char *text, size_t size) {
+  *at = (char)size;
+  return (char *)memcpy(at + 1, text, size) + size;
+}
+
+/* An address stands for its string, since the value that is being sent keeps that alive. */
+static inline char *put_short_string(char *at, struct encoder *encoder, const char *text,
+                                     size_t size) {
+  if (encoder->table_count < TABLES_BEFORE_WORDS)
+    return put_text(put_tagged(at, TAG_SHORT_STRING, NULL, 0), text, size);
+  uint8_t slot = (uint8_t)(((uintptr_t)text * 0x9E3779B97F4A7C15U >> 40) % WORD_SLOTS);
+  if (encoder->words[slot] == text) return put_tagged(at, TAG_WORD, &slot, 1);
+  encoder->words[slot] = text;
+  return put_text(put_tagged(at, TAG_NEW_WORD, &slot, 1), text, size);
+}
+
+/* Takes room for LARGEST_SIMPLE_VALUE. Returns the end of a value that has no parts and no
+ * identity, and NULL for any other. `text` is set for a string. */
+static inline __attribute__((always_inline)) char *put_simple(char *at, struct encoder *encoder,
+                                                              int index, const char **text) {
   lua_State *L = encoder->state;
   int type = lua_type(L, index);
-  if (type < LUA_TSTRING) {
-    char *room = buffer_extend(&encoder->bytes, LARGEST_SCALAR);
-    if (room) encoder_commit(encoder, put_scalar(room, L, index, type));
-    return true;
-  }
-  if (type != LUA_TSTRING) return false;
+  if (type < LUA_TSTRING) return put_scalar(at, L, index, type);
+  if (type != LUA_TSTRING) return NULL;
   size_t size;
-  const char *text = lua_tolstring(L, index, &size);
-  if (size >= LONG_STRING) return false;
-  encoder_write_short_string(encoder, text, (uint8_t)size);
-  return true;
+  *text = lua_tolstring(L, index, &size);
+  return size < LONG_STRING ? put_short_string(at, encoder, *text, size) : NULL;
 }
+
+/* Writes such a value, without popping it. Never raises. */
+bool encoder_write_simple(struct encoder *encoder, int index);
