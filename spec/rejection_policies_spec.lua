@@ -226,3 +226,22 @@ describe("after shutdown", function()
     end)
   end
 end)
+
+describe("a submitter that is blocked on a long queue", function()
+  it("takes the one slot that comes free, though nothing else moves", function()
+    local pool, queued = testing.pool({ max = 1, queue = 200, on_reject = "block" }), {}
+    helpers.hold(pool, luapool.promise())
+    for i = 1, 200 do
+      queued[i] = pool:submit(os.time)
+    end
+    local submitter = testing.pool({ max = 1 }):submit(function()
+      return pool:submit(os.time):status()
+    end)
+    helpers.eventually(function()
+      return pool:stats().rejected == 1
+    end)
+    assert.is_true(queued[1]:cancel())
+    assert.resolves_to(submitter, "pending")
+    assert.equal(200, pool:stats().queued)
+  end)
+end)

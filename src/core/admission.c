@@ -2,6 +2,13 @@
 #include "core/pool.h"
 #include "core/worker.h"
 
+/* A blocked submitter lets about a sixteenth of a long queue drain, so that it is not woken for
+ * every slot. The queue's turnover is taken from its oldest task's age. */
+#define SHORTEST_QUEUE_TO_DRAIN 64
+#define DRAINED_SHARE 16
+#define SHORTEST_DRAIN (50 * MICROSECOND)
+#define LONGEST_DRAIN MILLISECOND
+
 static bool is_pending(const struct task *task) {
   return (atomic_load(&task->future.state) & FUTURE_STATUS_MASK) == FUTURE_PENDING;
 }
@@ -82,13 +89,29 @@ enum admission pool_offer(struct pool *pool, struct task *task, const struct wor
   return offer.admission;
 }
 
+/* Under the pool's lock, which it leaves for a while. Returns false if it was interrupted. */
+static bool let_queue_drain(struct pool *pool, const struct wait *wait) {
+  if (pool->queue.length < SHORTEST_QUEUE_TO_DRAIN) return true;
+  int64_t now = platform_now();
+  int64_t pause = (now - queue_next(&pool->queue)->queued_at) / DRAINED_SHARE;
+  struct wait brief = *wait;
+  brief.deadline = now + (pause < LONGEST_DRAIN ? pause : LONGEST_DRAIN);
+  if (pause < SHORTEST_DRAIN || brief.deadline > wait->deadline) return true;
+  pool_unlock(pool);
+  enum wait_result result = wait_sleep(&brief);
+  pool_lock(pool);
+  return result != WAIT_INTERRUPTED;
+}
+
 enum admission pool_offer_waiting(struct pool *pool, struct task *task,
                                   const struct worker *submitter, const struct wait *wait) {
   struct offer offer = {task, submitter, REFUSED_FULL};
   pool_lock(pool);
-  enum wait_result result = pool_await(pool, &pool->room_waiters, wait, is_decided, &offer);
+  bool is_interrupted =
+      !let_queue_drain(pool, wait) ||
+      pool_await(pool, &pool->room_waiters, wait, is_decided, &offer) == WAIT_INTERRUPTED;
   pool_unlock(pool);
-  return result == WAIT_INTERRUPTED ? REFUSED_INTERRUPTED : offer.admission;
+  return is_interrupted ? REFUSED_INTERRUPTED : offer.admission;
 }
 
 enum admission pool_run_on_own_worker(struct worker *worker, struct task *task, void *where) {

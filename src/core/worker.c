@@ -13,6 +13,10 @@
  * tasks gather first, unless someone is waiting. */
 #define GATHER_TIME (10 * MICROSECOND)
 
+/* After a long wait for its last task, a worker spins only as long as a round trip needs. */
+#define LONG_REST (400 * MICROSECOND)
+#define SHORT_SPIN (15 * MICROSECOND)
+
 /* An idle worker collects its garbage once, and spends at most a twentieth of its time on that. */
 #define TRIM_DELAY (100 * MILLISECOND)
 #define TRIM_COST_FACTOR 20
@@ -25,6 +29,7 @@ struct turn {
   int64_t wake_time;
   uint64_t last_order; /* of the newest task, when the worker last looked at the inbox */
   bool was_lookout;
+  bool has_rested_long;
   bool is_settling;     /* counted in the pool's `settling` */
   struct ending ending; /* of the task just run, if any */
   struct task *dead;    /* a task that was cancelled as it was taken */
@@ -147,6 +152,7 @@ static bool may_sleep_on(struct worker *worker, const struct turn *turn) {
 static void plan_turn(struct worker *worker, struct turn *turn) {
   struct task *task = may_sleep_on(worker, turn) ? NULL : take(worker);
   if (task && worker->idle) {
+    turn->has_rested_long = turn->now - worker->idle_since > LONG_REST;
     worker_set_idle(worker, false);
     if (worker->pool->has_forked) worker_recruit_for_forks(worker->pool);
   }
@@ -245,7 +251,9 @@ static void rest(struct worker *worker, struct turn *turn) {
   if (turn->step == STEP_SPIN) {
     /* A hurry can be for a task that another worker has; the spin then starts over. */
     struct spin spin = {worker->pool, GATHER_TIME};
-    if (wait_spin(turn->wake_time, sees_work, &spin)) turn->step = STEP_RUN;
+    int64_t deadline =
+        earlier(turn->wake_time, turn->has_rested_long ? turn->now + SHORT_SPIN : NEVER);
+    if (wait_spin(deadline, sees_work, &spin)) turn->step = STEP_RUN;
   } else if (turn->step == STEP_TRIM) {
     trim(worker);
   } else {
