@@ -384,6 +384,29 @@ describe("a function that is sent often", function()
     )
   end)
 
+  it("still works after a finalizer has brought it back", function()
+    local saved
+    do
+      local task = load("return function(x) return x + 1 end")()
+      often(task, 1)
+      often(function() end)
+      setmetatable({ task }, {
+        __gc = function(box)
+          saved = box[1]
+          pool:invoke(saved, 1)
+        end,
+      })
+    end
+    helpers.eventually(function()
+      collectgarbage()
+      return saved
+    end)
+    for _ = 1, 3 do
+      collectgarbage()
+    end
+    assert.equal(3, often(saved, 2))
+  end)
+
   it("lets go of what it had when the program does", function()
     local seen = setmetatable({}, { __mode = "v" })
     do

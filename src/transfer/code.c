@@ -188,10 +188,19 @@ struct code *code_analyse(lua_State *L, struct codec *codec, int index) {
   return assign_code(L, codec, index);
 }
 
-void code_remember(lua_State *L, const struct codec *codec, struct code *code) {
+/* The cache of dumps keeps the keeper, here under the code's address. */
+void code_remember(lua_State *L, struct codec *codec, struct code *code) {
   lua_pushvalue(L, -1);
-  void **keeper = keeper_new(L);
-  *keeper = object_retain(code);
+  lua_pushlightuserdata(L, code);
+  if (codec_lookup(L, codec, TABLE_CODE_OF_DUMP) == LUA_TNIL) {
+    lua_pop(L, 1);
+    void **keeper = keeper_new(L);
+    *keeper = object_retain(code);
+    codec_make_room(L, codec, TABLE_CODE_OF_DUMP, &codec->dumps, code->factory.size);
+    lua_pushlightuserdata(L, code);
+    lua_pushvalue(L, -2);
+    codec_remember(L, codec, TABLE_CODE_OF_DUMP);
+  }
   codec_remember(L, codec, TABLE_CODE_OF_CLOSURE);
 }
 

@@ -41,7 +41,7 @@ struct code *code_recognize(lua_State *L, struct codec *codec, int index);
 struct code *code_analyse(lua_State *L, struct codec *codec, int index);
 
 /* Tells the cache the code of the closure on top. */
-void code_remember(lua_State *L, const struct codec *codec, struct code *code);
+void code_remember(lua_State *L, struct codec *codec, struct code *code);
 
 /* Pushes a new closure, whose upvalues the caller sets. `code` is only read on a cache miss. */
 void code_push_closure(lua_State *L, struct codec *codec, uint64_t id, const struct code *code);

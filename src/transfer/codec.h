@@ -13,7 +13,7 @@ enum codec_table {
   TABLE_GUARDED,         /* weak keys: a module -> function that says why it cannot cross now */
   TABLE_FROZEN,          /* weak keys: function -> its record; see transfer/frozen.c */
   TABLE_ORIGINAL_OF,     /* weak values: identity -> the metatable made here */
-  TABLE_THAWED,          /* weak values: a frozen function's id -> the record of its copy */
+  TABLE_THAWED,          /* weak values: a frozen function -> its record; its id -> its copy's */
   TABLE_BORROWED, /* weak values: a loan's id, and its copy's address -> see transfer/loan.c */
   TABLE_HANDLES,  /* weak values: object -> handle */
   TABLE_CODE_OF_DUMP,

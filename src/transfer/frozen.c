@@ -54,6 +54,9 @@ static struct frozen *freeze(lua_State *L, struct codec *codec, int index, bool 
   frozen->names_anything = encoding.names_anything;
   frozen->sets_metatables = encoding.sets_metatables;
   lua_settop(L, record);
+  lua_pushlightuserdata(L, frozen);
+  lua_pushvalue(L, record);
+  codec_remember(L, codec, TABLE_THAWED);
   lua_pushvalue(L, index);
   lua_pushvalue(L, record);
   codec_remember(L, codec, TABLE_FROZEN);
@@ -108,6 +111,15 @@ static struct frozen *freeze_if_due(lua_State *L, struct codec *codec, int index
   return frozen;
 }
 
+/* A finalizer can bring back a function whose record's own finalizer is already due. Such a record
+ * is still its value under weak keys, but is gone from weak values. */
+static bool is_doomed(lua_State *L, const struct codec *codec, const struct frozen *frozen) {
+  codec_push_table(L, codec, TABLE_THAWED);
+  bool is_gone = lua_rawgetp(L, -1, frozen) == LUA_TNIL;
+  lua_pop(L, 2);
+  return is_gone;
+}
+
 struct frozen *frozen_find(lua_State *L, struct codec *codec, int index, bool to_own_pool) {
   if (codec->last_frozen && lua_topointer(L, index) == codec->last_constant) {
     codec_push_table(L, codec, TABLE_LAST_CONSTANT);
@@ -118,7 +130,8 @@ struct frozen *frozen_find(lua_State *L, struct codec *codec, int index, bool to
   lua_pushvalue(L, index);
   lua_rawget(L, -2);
   struct frozen *frozen = open_record(L, codec, false);
-  if (!frozen || (frozen->witnesses.for_sender > 0 && frozen->to_own_pool != to_own_pool)) {
+  if (!frozen || is_doomed(L, codec, frozen) ||
+      (frozen->witnesses.for_sender > 0 && frozen->to_own_pool != to_own_pool)) {
     return freeze_if_due(L, codec, index, to_own_pool);
   }
   if (frozen->witnesses.for_sender == 0) remember_constant(L, codec, index, frozen);
