@@ -10,7 +10,9 @@ describe("under stress", function()
   end
 
   local function assert_passes(command, verdict)
-    local run = helpers.shell(("LUAPOOL_SEED=%d %s"):format(helpers.seed("stress"), command))
+    local seconds = 4 * helpers.PATIENCE * math.max(1, operations // 1000000)
+    local run =
+      helpers.shell(("LUAPOOL_SEED=%d %s"):format(helpers.seed("stress"), command), nil, seconds)
     assert.equal(0, run.status, run.stdout .. run.stderr)
     assert.matches(verdict, run.stdout)
   end

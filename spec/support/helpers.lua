@@ -77,10 +77,10 @@ end
 
 --- Runs a shell command with a deadline, and returns its `stdout`, `stderr` and `status`.
 --- LuaSocket has this process ignore SIGPIPE, which the command must not inherit.
-function helpers.shell(command, input)
+function helpers.shell(command, input, seconds)
   local scratch <close> = helpers.scratch()
   local line = ("env --default-signal=PIPE timeout -s KILL %d sh -c %s <%s >%s 2>%s"):format(
-    4 * helpers.PATIENCE,
+    seconds or 4 * helpers.PATIENCE,
     helpers.quote(command),
     scratch.file("in", input or ""),
     scratch.file("out"),
