@@ -125,6 +125,7 @@ local function statistics_share(folder)
       or place:find("clock_gettime")
       or place:find("histogram")
       or place:find("tally")
+      or place:find("platform_stamp")
     share = share + (is_statistics and tonumber(percent) or 0)
   end
   assert(share > 0, "perf has recorded no reading of the clock")
