@@ -8,6 +8,7 @@
 #include "transfer/transfer.h"
 
 static bool is_running_here(const struct interpreter *interpreter, const struct future *future) {
+  if (future_status(future) == FUTURE_PENDING) return false;
   const struct activation *activation = interpreter->activation;
   while (activation && (const void *)activation->task != future) activation = activation->outer;
   return activation != NULL;
@@ -52,7 +53,10 @@ static void push_timeout_error(lua_State *L, const struct handle *handle) {
 /* Returns whether the future is done; if not, it has pushed the error. */
 static bool await_success(lua_State *L, const struct handle *handle) {
   struct future *future = handle->object;
-  if (future_status(future) == FUTURE_DONE && lua_gettop(L) == 1) return true;
+  if (future_status(future) == FUTURE_DONE && lua_gettop(L) == 1) {
+    if (future->successor) task_prefetch(future->successor); /* likely to be asked for soon */
+    return true;
+  }
   if (!await(L, handle)) {
     push_timeout_error(L, handle);
   } else if (future_status(future) != FUTURE_DONE) {
@@ -119,7 +123,8 @@ static int interrupt(lua_State *L) {
 
 static int delay(lua_State *L) {
   const struct task *task = task_of(check_self(L, OBJECT_FUTURE));
-  int64_t due_at = task && !future_is_settled(&task->future) ? task->due_at : 0;
+  bool is_timed = task && task->uses_timer && !future_is_settled(&task->future);
+  int64_t due_at = is_timed ? task->due_at : 0;
   int64_t now = platform_now();
   push_seconds(L, due_at == NEVER ? NEVER : due_at > now ? due_at - now : 0);
   return 1;

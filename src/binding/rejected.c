@@ -74,7 +74,7 @@ static int push_own_future(lua_State *L) {
 
 static void push_settings(lua_State *L, const struct task *task) {
   static const struct task_options none = {.expires = NEVER, .time_limit = NEVER};
-  const struct task_options *options = task->options ? task->options : &none;
+  const struct task_options *options = task_options(task) ? task_options(task) : &none;
   const struct context *context = task->future.context;
   int64_t waited = task->queued_at ? platform_now() - task->queued_at : 0;
   lua_newtable(L);

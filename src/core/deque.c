@@ -1,4 +1,4 @@
-/* What a worker has under its own lock: its forks, and the tasks nested in its waits. A fork that
+/* What a worker has under its latch: its forks, and the tasks nested in its waits. A fork that
  * its own worker joins never touches the pool's lock. */
 #include "core/worker.h"
 
@@ -14,15 +14,15 @@ void worker_recruit_for_forks(struct pool *pool) {
   bool has_forks = false;
   LIST_EACH (link, &pool->workers) {
     if (has_forks) break;
-    lock_briefly(&worker_at(link)->lock);
+    latch_close(&worker_at(link)->latch);
     has_forks = !list_is_empty(&worker_at(link)->deque);
-    pthread_mutex_unlock(&worker_at(link)->lock);
+    latch_open(&worker_at(link)->latch);
   }
   if (has_forks) recruit(pool);
 }
 
 /* A worker that goes idle sets `wants_forks` and then looks into each deque, and a forker fills its
- * deque and then reads the flag. The deque's lock orders the two, so one sees the other. */
+ * deque and then reads the flag. The deque's latch orders the two, so one sees the other. */
 static void announce_fork(struct pool *pool) {
   pool_lock(pool);
   pool->has_forked = true;
@@ -32,7 +32,7 @@ static void announce_fork(struct pool *pool) {
 
 enum admission worker_fork(struct worker *worker, struct task *task) {
   struct pool *pool = worker->pool;
-  lock_briefly(&worker->lock);
+  latch_close(&worker->latch);
   bool accepts = pool_accepts_from(pool, worker);
   if (accepts) {
     task->accepted = true;
@@ -43,7 +43,7 @@ enum admission worker_fork(struct worker *worker, struct task *task) {
     list_append(&worker->deque, &task->link);
     tally_add(&worker->tally.counters[TALLY_SUBMITTED], 1);
   }
-  pthread_mutex_unlock(&worker->lock);
+  latch_open(&worker->latch);
   if (pool->wants_forks || !pool->has_forked) announce_fork(pool);
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }
@@ -55,20 +55,20 @@ static struct task *unlink_fork(struct link *link) {
 }
 
 struct task *worker_take_fork(struct worker *worker, bool newest) {
-  lock_briefly(&worker->lock);
+  latch_close(&worker->latch);
   struct link *link = newest ? worker->deque.previous : worker->deque.next;
   struct task *task = link == &worker->deque ? NULL : unlink_fork(link);
-  pthread_mutex_unlock(&worker->lock);
+  latch_open(&worker->latch);
   return task;
 }
 
 /* For the deque's owner, or under the pool's lock, which keeps the owner from leaving. */
 bool worker_remove_fork(struct task *task) {
   struct worker *owner = task->deque_owner;
-  lock_briefly(&owner->lock);
+  latch_close(&owner->latch);
   bool found = task->place == PLACE_DEQUE;
   if (found) unlink_fork(&task->link);
-  pthread_mutex_unlock(&owner->lock);
+  latch_open(&owner->latch);
   return found;
 }
 
@@ -86,19 +86,19 @@ struct task *worker_steal(struct worker *thief) {
 
 /* shutdown_now may have looked at this worker just before the task showed up here. */
 void worker_enter_nested(struct worker *worker, struct nested_run *run) {
-  lock_briefly(&worker->lock);
+  latch_close(&worker->latch);
   run->outer = worker->nested;
   worker->nested = run;
-  pthread_mutex_unlock(&worker->lock);
+  latch_open(&worker->latch);
   worker->depth++;
   if (pool_state(worker->pool) >= POOL_STOP) future_cancel(&run->task->future, true);
 }
 
 void worker_leave_nested(struct worker *worker, struct nested_run *run) {
   worker->depth--;
-  lock_briefly(&worker->lock);
+  latch_close(&worker->latch);
   worker->nested = run->outer;
-  pthread_mutex_unlock(&worker->lock);
+  latch_open(&worker->latch);
 }
 
 static bool has_run_since(const struct task *task, int64_t time) {
@@ -108,11 +108,11 @@ static bool has_run_since(const struct task *task, int64_t time) {
 struct task *worker_outermost_running(struct worker *worker, int64_t started_by) {
   if (has_run_since(worker->task, started_by)) return object_retain(worker->task);
   struct task *found = NULL;
-  lock_briefly(&worker->lock);
+  latch_close(&worker->latch);
   for (const struct nested_run *run = worker->nested; run; run = run->outer) {
     if (has_run_since(run->task, started_by)) found = run->task;
   }
   object_retain(found);
-  pthread_mutex_unlock(&worker->lock);
+  latch_open(&worker->latch);
   return found;
 }

@@ -18,18 +18,22 @@ void graph_unlock(void) { pthread_mutex_unlock(&graph_mutex); }
 
 void future_reset_after_fork(void) { pthread_mutex_init(&graph_mutex, NULL); }
 
-void *future_new(const struct future_type *type, size_t size) {
-  struct future *future = object_new(&type->object, size);
-  if (!future) return NULL;
+void future_init(struct future *future, const struct future_type *type) {
+  object_init(future, &type->object);
   list_init(&future->sleepers);
   list_init(&future->dependents);
   list_init(&future->unobserved);
+}
+
+void *future_new(const struct future_type *type, size_t size) {
+  struct future *future = memory_zeroed(size);
+  if (future) future_init(future, type);
   return future;
 }
 
 void future_clear(struct future *future) {
   if (future_status(future) == FUTURE_FAILED) report_if_unobserved(future);
-  message_clear(&future->result);
+  message_release(&future->result);
   object_release(future->failure);
   object_release(future->donor);
 }

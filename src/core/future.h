@@ -46,6 +46,7 @@ struct future_type {
   bool needs_every_source; /* so a worker that waits for it may run them */
 };
 
+/* The first two cache lines are all that passes between a worker and whoever gets the result. */
 struct future {
   struct object object;
   atomic_uint state;
@@ -54,9 +55,10 @@ struct future {
   struct failure *failure;
   struct future *donor;        /* where the result is, if not here */
   _Atomic(struct pool *) pool; /* kept; NULL for promises and combinations */
+  const void *successor;       /* a task that ran soon after; only prefetched, as it may be gone */
+  struct message result;
 
   void *context; /* NULL, or an object that only the driver reads */
-  struct message result;
 
   /* Under the graph lock. */
   struct link sleepers;
@@ -75,6 +77,7 @@ void graph_unlock(void);
 
 /* A zeroed, pending future of `size` bytes, or NULL. */
 void *future_new(const struct future_type *type, size_t size);
+void future_init(struct future *future, const struct future_type *type); /* for zeroed memory */
 struct future *promise_new(void);
 bool future_is_promise(const struct future *future);
 

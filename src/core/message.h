@@ -53,10 +53,15 @@ static inline bool message_owns_nothing(const struct message *message) {
   return message->size <= MESSAGE_INLINE_SIZE && message->object_count == 0;
 }
 
-void message_release_parts(const struct message *message); /* for message_clear */
+void message_release_parts(const struct message *message); /* for message_release */
+
+/* For a message that nobody will read again. */
+static inline void message_release(const struct message *message) {
+  if (!message_owns_nothing(message)) message_release_parts(message);
+}
 
 static inline void message_clear(struct message *message) {
-  if (!message_owns_nothing(message)) message_release_parts(message);
+  message_release(message);
   memset(message, 0, offsetof(struct message, inline_bytes));
 }
 

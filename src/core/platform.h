@@ -40,6 +40,15 @@ void platform_wake(atomic_uint *word);
 /* Tells the processor that this is a spin loop. */
 void platform_relax(void);
 
+/* Starts fetching a cache line that is about to be written. Any address will do. */
+static inline void platform_prefetch(const void *address) {
+#ifdef __x86_64__
+  __asm__("prefetchw (%0)" : : "r"(address)); /* without -march, the builtin fetches for reading */
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /* These act on the calling thread. The last two return an errno value. */
 void platform_name_thread(const char *name);
 int platform_set_nice(int nice);

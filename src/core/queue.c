@@ -45,6 +45,13 @@ struct task *queue_next(const struct queue *queue) {
   return task_at(queue->plain.next);
 }
 
+const void *queue_look_ahead(const struct queue *queue) {
+  struct link *second = queue->plain.next->next;
+  if (second == &queue->plain) return NULL;
+  task_prefetch(task_at(second));
+  return task_at(second);
+}
+
 static struct task *first_with_slot(const struct link *list, size_t *skipped) {
   LIST_EACH (link, list) {
     if (*skipped > 0) {

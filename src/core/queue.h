@@ -20,6 +20,10 @@ void queue_add_plain(struct queue *queue, struct link *tasks, size_t count);
 void queue_remove(struct queue *queue, struct task *task);
 struct task *queue_next(const struct queue *queue);
 
+/* Starts fetching the task after the next, and returns its address or NULL. Taking one task writes
+ * to the next, so that is the first one that there is still time for. */
+const void *queue_look_ahead(const struct queue *queue);
+
 /* The oldest task that takes a slot, leaving aside the `spoken_for` that will start first. */
 struct task *queue_oldest(const struct queue *queue, size_t spoken_for);
 

@@ -18,20 +18,20 @@ static void abort_late(struct task *task, unsigned reach, enum failure_kind kind
 }
 
 static void abort_expired(struct task *task, unsigned reach) {
-  abort_late(task, reach, FAILURE_EXPIRED, "not started within", task->options->expires);
+  abort_late(task, reach, FAILURE_EXPIRED, "not started within", task_options(task)->expires);
 }
 
 static void expire(void *owner) {
   struct task *task = owner;
   /* A series may be waiting for a later run by now. */
-  if (platform_now() >= time_after(task->due_at, task->options->expires)) {
+  if (platform_now() >= time_after(task->due_at, task_options(task)->expires)) {
     abort_expired(task, REACH_UNSTARTED);
   }
 }
 
 static void enforce_time_limit(void *owner) {
   struct task *task = owner;
-  int64_t limit = task->options->time_limit;
+  int64_t limit = task_options(task)->time_limit;
   if (platform_now() >= time_after(task->started_at, limit)) {
     abort_late(task, REACH_STARTED, FAILURE_TIME_LIMIT, "ran past its time limit of", limit);
   }
@@ -41,13 +41,17 @@ static void arm_deadline(struct task *task, int64_t from, int64_t limit, timer_a
   if (limit != NEVER) timer_arm(&task->timer, task, time_after(from, limit), action, true);
 }
 
+static bool has_deadlines(const struct task *task) {
+  return task->uses_timer && options_need_timer(task_options(task));
+}
+
 void task_begin_waiting(struct task *task) {
   task->queued_at = platform_stamp();
-  if (task->options) arm_deadline(task, task->queued_at, task->options->expires, expire);
+  if (has_deadlines(task)) arm_deadline(task, task->queued_at, task_options(task)->expires, expire);
 }
 
 bool task_start(struct task *task, struct worker *worker, int64_t now) {
-  task->waiter = waiter_current();
+  if (!worker) task->waiter = waiter_current();
   task->worker = worker;
   /* A worker reuses the time at which its last task ended, which can precede this submit. */
   atomic_store_explicit(&task->started_at, now > task->queued_at ? now : task->queued_at,
@@ -57,13 +61,13 @@ bool task_start(struct task *task, struct worker *worker, int64_t now) {
 
 /* Returns false if the task has expired, though its timer has yet to say so. */
 static bool switch_deadlines(struct task *task) {
-  if (!task->uses_timer || !task->options) return true;
-  if (task->started_at - task->queued_at > task->options->expires) {
+  if (!has_deadlines(task)) return true;
+  if (task->started_at - task->queued_at > task_options(task)->expires) {
     abort_expired(task, REACH_STARTED);
     return false;
   }
-  timer_disarm(&task->timer);
-  arm_deadline(task, task->started_at, task->options->time_limit, enforce_time_limit);
+  if (task_options(task)->expires != NEVER) timer_disarm(&task->timer);
+  arm_deadline(task, task->started_at, task_options(task)->time_limit, enforce_time_limit);
   return true;
 }
 
@@ -129,7 +133,7 @@ static void record_times(const struct task *task, int64_t end) {
 struct ending task_perform(struct task *task, const struct pool_driver *driver, void *where) {
   struct outcome outcome = {0};
   if (switch_deadlines(task)) driver->run(task, where, &outcome);
-  if (task->uses_timer) timer_disarm(&task->timer);
+  if (has_deadlines(task)) timer_disarm(&task->timer);
   int64_t now = platform_stamp();
   int64_t started_at = task->started_at;
   struct ending ending = {

@@ -14,7 +14,7 @@ static void defer_until(struct pool *pool, struct task *task, int64_t when) {
 enum admission schedule_task(struct task *task, int64_t delay, const struct worker *submitter) {
   struct pool *pool = task->future.pool;
   bool is_series = task_is_series(task);
-  task->uses_timer = true;
+  task_use_timer(task);
   task->future.reports_at_once = is_series;
   task->queued_at = platform_now();
   pool_lock(pool);

@@ -53,23 +53,17 @@ static int launch_as_new(struct worker *worker) {
   return 0;
 }
 
-static void free_worker(struct worker *worker) {
-  pthread_mutex_destroy(&worker->lock);
-  memory_free(worker);
-}
-
 int worker_spawn(struct pool *pool, struct task *first) {
   struct worker *worker = memory_zeroed(sizeof *worker);
   if (!worker) return pool->start_error = ENOMEM;
   worker->pool = pool;
-  pthread_mutex_init(&worker->lock, NULL);
   list_init(&worker->link);
   list_init(&worker->sleep_link);
   list_init(&worker->mail);
   list_init(&worker->deque);
   int error = pool->start_error = launch_as_new(worker);
   if (error != 0) {
-    free_worker(worker);
+    memory_free(worker);
     return error;
   }
   object_retain(pool);
@@ -124,7 +118,7 @@ static void depart(struct worker *worker, struct failure *cause) {
   if (reports) report_failure(pool, cause);
   pool_fail_evicted(pool, &stranded, cause);
   object_release(cause);
-  free_worker(worker);
+  memory_free(worker);
   object_release(pool);
 }
 

@@ -22,7 +22,7 @@ void task_release_inputs(struct task *task) {
 
 static void destroy(void *object) {
   struct task *task = object;
-  message_clear(&task->payload);
+  message_release(&task->payload);
   future_clear(&task->future);
   object_release(task->envelope);
   object_release(task->input);
@@ -39,16 +39,37 @@ static const struct future_type task_type = {.object = {.kind = OBJECT_FUTURE, .
                                              .cancel = cancel,
                                              .needs_every_source = true};
 
-struct task *task_new(struct envelope *envelope) {
-  struct task *task = future_new(&task_type, sizeof *task);
+void task_use_timer(struct task *task) {
+  task->uses_timer = true;
+  task->timer.action = NULL;
+  atomic_init(&task->due_at, 0);
+}
+
+/* The count comes first, because it waits for every store before it. */
+static struct task *init(struct task *task, struct envelope *envelope) {
   if (!task) return NULL;
-  const struct task_options *options = task->options = envelope->heading.options;
-  task->envelope = object_retain(envelope);
+  object_retain(envelope);
+  for (size_t at = 0; at < offsetof(struct task, rank); at += CACHE_LINE)
+    memset((char *)task + at, 0, CACHE_LINE); /* which compiles to a few stores; the whole does not */
+  future_init(&task->future, &task_type);
+  task->envelope = envelope;
   atomic_init(&task->future.pool, envelope->heading.pool);
   task->future.context = envelope->heading.context;
   list_init(&task->link);
   task->takes_slot = true;
-  task->uses_timer = options_need_timer(options);
+  if (options_need_timer(task_options(task))) task_use_timer(task);
+  return task;
+}
+
+struct task *task_new(struct envelope *envelope) {
+  return init(memory_allocate(sizeof(struct task)), envelope);
+}
+
+struct task *task_new_from(void **spare, struct envelope *envelope) {
+  struct task *task = *spare ? init(*spare, envelope) : task_new(envelope);
+  const char *next = *spare = memory_allocate(sizeof *task);
+  for (size_t at = 0; next && at < offsetof(struct task, rank); at += CACHE_LINE)
+    platform_prefetch(next + at);
   return task;
 }
 
@@ -71,7 +92,8 @@ struct task *task_of(struct future *future) {
 }
 
 const char *task_name(const struct task *task) {
-  if (task->options && task->options->name) return task->options->name;
+  const struct task_options *options = task_options(task);
+  if (options && options->name) return options->name;
   const struct label *label = task_heading(task)->label;
   return label ? label->text : "task";
 }
@@ -111,7 +133,7 @@ struct failure *task_failure(const struct task *task, struct failure_facts facts
 /* The runner cannot leave the task until the claim is published: see step_aside. */
 static void stop_runner(struct task *task) {
   atomic_store(&task->stop, true);
-  waiter_wake(task->waiter);
+  waiter_wake(task->worker ? &task->worker->waiter : task->waiter);
   if (task->worker) task->worker->pool->driver->interrupt(task->worker, &task->stop);
 }
 

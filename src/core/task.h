@@ -16,14 +16,19 @@ enum task_place { PLACE_NONE, PLACE_QUEUE, PLACE_MAIL, PLACE_DEQUE, PLACE_DEFERR
 enum task_stage { STAGE_NONE, STAGE_THEN, STAGE_CATCH, STAGE_FINALLY };
 enum task_schedule { SCHEDULE_NONE, SCHEDULE_ONCE, SCHEDULE_FIXED_RATE, SCHEDULE_FIXED_DELAY };
 
-/* What a plain run touches comes first, in few cache lines. */
+/* A plain run touches the future's first two cache lines and the two from `payload` on. */
 struct task {
   struct future future; /* its pool and context are kept by the envelope, or by `hops` */
+
+  struct future *input; /* the source of a stage that is ready */
+  uint64_t order;       /* these two are guarded as `link` is */
+  struct worker *deque_owner;
+  struct hop *hops;      /* the pools that it was forwarded to */
+  struct waiter *waiter; /* of a runner that is no worker */
 
   /* Set before the task is offered. */
   struct message payload;
   struct envelope *envelope;
-  const struct task_options *options; /* the envelope's */
   int64_t queued_at;
   uint8_t stage;
   uint8_t schedule;
@@ -32,27 +37,23 @@ struct task {
   bool unattended; /* nobody has its future */
   bool uses_timer;
 
-  /* Under its pool's lock; a fork's, under its deque's lock. */
+  /* Under its pool's lock; a fork's, under its deque's latch. */
   bool accepted;
   bool counted; /* it is in `submitted`, and not yet in an ending */
   struct link link;
   _Atomic uint8_t place;
 
   /* Written by the runner before it starts the task. */
-  atomic_bool stop; /* raised by whoever stops it, lowered by the runner when it reacts */
-  struct waiter *waiter;
+  atomic_bool stop;      /* raised by whoever stops it, lowered by the runner when it reacts */
   struct worker *worker; /* NULL on any other thread */
   _Atomic int64_t started_at;
 
-  struct future *input; /* the source of a stage that is ready */
-  uint64_t order;       /* these two are guarded as `link` is */
-  struct worker *deque_owner;
-  struct hop *hops; /* the pools that it was forwarded to */
+  /* Few tasks need these, so each is only set when it is put to use. */
   struct heap_node rank;
-  struct timer timer;
+  struct edge edge;
+  struct timer timer; /* this and the rest, once `uses_timer` */
   _Atomic int64_t due_at;
   int64_t period;
-  struct edge edge;
 };
 
 struct outcome {
@@ -69,6 +70,10 @@ struct outcome {
 /* Takes a reference of its own to the envelope. Both return NULL without memory. */
 struct task *task_new(struct envelope *envelope);
 
+/* The same in `*spare`, a block from an earlier call or NULL. It leaves another block there, which
+ * is in the cache by the next call. The caller frees the last with memory_free. */
+struct task *task_new_from(void **spare, struct envelope *envelope);
+
 /* A pending task for the same call in the same pool, as yet without a payload. */
 struct task *task_new_like(const struct task *task);
 
@@ -80,13 +85,28 @@ static inline const struct heading *task_heading(const struct task *task) {
 struct task *task_of(struct future *future);
 const char *task_name(const struct task *task);
 
+/* NULL if it has none. */
+static inline const struct task_options *task_options(const struct task *task) {
+  return task_heading(task)->options;
+}
+
 static inline int64_t task_priority(const struct task *task) {
-  return task->options ? task->options->priority : 0;
+  return task_options(task) ? task_options(task)->priority : 0;
 }
 
 static inline bool task_is_series(const struct task *task) {
   return task->schedule > SCHEDULE_ONCE;
 }
+
+/* Starts fetching what a plain run touches. The task may be gone. */
+static inline void task_prefetch(const void *task) {
+  platform_prefetch(task);
+  platform_prefetch((const char *)task + offsetof(struct task, future.result));
+  platform_prefetch((const char *)task + offsetof(struct task, payload));
+  platform_prefetch((const char *)task + offsetof(struct task, envelope));
+}
+
+void task_use_timer(struct task *task);
 
 /* Stamps the start of its wait, and of its time to expire. */
 void task_begin_waiting(struct task *task);

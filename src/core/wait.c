@@ -1,6 +1,7 @@
 #include "core/wait.h"
 
 #include <sched.h>
+#include <time.h>
 
 enum { AWAKE, WOKEN, SLEEPING, PARKED };
 
@@ -100,12 +101,21 @@ void sleepers_wake_all(struct link *list) {
   while (!list_is_empty(list)) sleepers_wake_one(list);
 }
 
-void lock_briefly(pthread_mutex_t *mutex) {
-  for (int i = 0; i < LOCK_ATTEMPTS; i++) {
+void lock_contended(pthread_mutex_t *mutex) {
+  for (int i = 0; i < LOCK_ATTEMPTS && wait_may_spin(); i++) {
+    platform_relax();
+    platform_relax();
     if (pthread_mutex_trylock(mutex) == 0) return;
-    if (!wait_may_spin()) break;
-    platform_relax();
-    platform_relax();
   }
   pthread_mutex_lock(mutex);
+}
+
+/* A holder that takes long has lost its CPU. Yielding would not give it back to one that is nicer. */
+void latch_await(struct latch *latch) {
+  for (int i = 0; atomic_exchange_explicit(&latch->is_closed, true, memory_order_acquire); i++) {
+    if (i < LOCK_ATTEMPTS && wait_may_spin())
+      platform_relax();
+    else
+      nanosleep(&(struct timespec){.tv_nsec = MICROSECOND}, NULL);
+  }
 }

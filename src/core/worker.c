@@ -93,6 +93,7 @@ static struct task *take(struct worker *worker) {
   if (!task) task = queue_next(&pool->queue);
   if (!task) return pool->has_forked ? worker_steal(worker) : NULL;
   pool_unlink(pool, task);
+  task->future.successor = queue_look_ahead(&pool->queue);
   return task;
 }
 

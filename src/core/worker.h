@@ -45,7 +45,7 @@ struct worker {
   bool leaving;
   atomic_bool stop_start;
 
-  pthread_mutex_t lock;
+  struct latch latch;
   struct link deque; /* its forks, the newest last */
   struct nested_run *nested;
 

@@ -55,7 +55,7 @@ struct host *interpreter_host(lua_State *L, struct interpreter *interpreter) {
 }
 
 static void show_task(struct interpreter *interpreter, const struct task *task) {
-  const struct context *context = task ? task->future.context : NULL;
+  const struct context *context = task ? task_heading(task)->context : NULL;
   interpreter->codec.task = task;
   log_set_context(context ? context->text : NULL);
 }

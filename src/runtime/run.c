@@ -67,7 +67,8 @@ static int push_input(lua_State *L, struct codec *codec, const struct task *task
 int driver_push_call(lua_State *L, struct codec *codec, const struct task *task,
                      enum call_use use) {
   int count = call_push(L, codec, task, use);
-  return task->input ? count + push_input(L, codec, task) : count;
+  bool has_input = task->stage != STAGE_NONE && task->input;
+  return has_input ? count + push_input(L, codec, task) : count;
 }
 
 /* A stage that returns a future goes on to follow it, and a `finally` ends as its input did. */

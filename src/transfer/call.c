@@ -72,7 +72,7 @@ static int address_task(lua_State *L) {
 static struct task *enclose(lua_State *L, struct codec *codec, const struct heading *heading,
                             int function, struct message *payload) {
   struct envelope *envelope = find_envelope(codec, heading, NULL);
-  struct addressing addressing = {codec, heading, envelope ? task_new(envelope) : NULL};
+  struct addressing addressing = {codec, heading, envelope ? task_new_from(&codec->spare_task, envelope) : NULL};
   if (!addressing.task) {
     lua_pushcfunction(L, address_task);
     lua_pushlightuserdata(L, &addressing);
@@ -117,7 +117,25 @@ static void encode_call(lua_State *L, struct codec *codec, struct heading *headi
   heading->label = encoding.label;
 }
 
-struct task *call_to_task(lua_State *L, struct codec *codec, struct heading *heading, int first,
+/* The last call's function again, with arguments that fit into the task. That asks nothing of Lua's
+ * allocator, so nothing has to be kept on the stack. Returns NULL for any other call. */
+static struct task *repeat_call(lua_State *L, struct codec *codec, struct heading *heading, int first,
+                                int last, bool runs_other_code) {
+  struct frozen *frozen = heading->function = frozen_find_last(L, codec, first);
+  if (!frozen) return NULL;
+  bool may_load = frozen->names_anything || runs_other_code;
+  heading->label = frozen->label;
+  heading->search_path = may_load ? codec->search_path : NULL;
+  struct envelope *envelope = find_envelope(codec, heading, NULL);
+  struct message payload = {0};
+  if (!envelope || !transfer_encode_inline(L, first + 1, last - first, &payload)) return NULL;
+  if (may_load && !search_path_is_unchanged(codec)) return NULL;
+  struct task *task = task_new_from(&codec->spare_task, envelope);
+  if (task) task->payload = payload;
+  return task;
+}
+
+static __attribute__((noinline)) struct task *compose_call(lua_State *L, struct codec *codec, struct heading *heading, int first,
                           int last, bool runs_other_code) {
   int top = lua_gettop(L);
   struct message payload = {0};
@@ -133,6 +151,12 @@ struct task *call_to_task(lua_State *L, struct codec *codec, struct heading *hea
   struct task *task = enclose(L, codec, heading, first, &payload);
   lua_settop(L, top);
   return task;
+}
+
+struct task *call_to_task(lua_State *L, struct codec *codec, struct heading *heading, int first,
+                          int last, bool runs_other_code) {
+  struct task *task = repeat_call(L, codec, heading, first, last, runs_other_code);
+  return task ? task : compose_call(L, codec, heading, first, last, runs_other_code);
 }
 
 int call_push(lua_State *L, struct codec *codec, const struct task *task, enum call_use use) {

@@ -12,6 +12,15 @@
   ((size_t)256 << 10) /* dead tasks are reused while they are still in cache */
 
 static const char registry_key;
+static _Atomic uint64_t registrations;
+
+/* The last codec that this thread asked for. A state at the same address is the same state, unless
+ * another has got a codec since. */
+static _Thread_local struct {
+  const void *registry;
+  uint64_t registrations;
+  struct codec *codec;
+} last;
 
 void raise_top(lua_State *L) {
   lua_error(L);
@@ -69,11 +78,16 @@ void *codec_open(lua_State *L, size_t size) {
   return codec;
 }
 
-void codec_register(lua_State *L) { lua_rawsetp(L, LUA_REGISTRYINDEX, &registry_key); }
+void codec_register(lua_State *L) {
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &registry_key);
+  atomic_fetch_add(&registrations, 1);
+}
 
 void codec_close(struct codec *codec) {
   codec->closed = true;
   call_forget_envelopes(codec);
+  memory_free(codec->spare_task);
+  codec->spare_task = NULL;
   object_release(codec->search_path);
   codec->search_path = NULL;
 }
@@ -86,9 +100,16 @@ struct codec *codec_find(lua_State *L) {
 }
 
 struct codec *codec_of(lua_State *L) {
-  struct codec *codec = codec_find(L);
-  if (codec->closed) luaL_error(L, "luapool cannot be used once its Lua state has begun to close");
-  return codec;
+  const void *registry = lua_topointer(L, LUA_REGISTRYINDEX);
+  uint64_t count = atomic_load_explicit(&registrations, memory_order_relaxed);
+  if (registry != last.registry || count != last.registrations) {
+    last.registry = registry;
+    last.registrations = count;
+    last.codec = codec_find(L);
+  }
+  if (last.codec->closed)
+    luaL_error(L, "luapool cannot be used once its Lua state has begun to close");
+  return last.codec;
 }
 
 int codec_lookup(lua_State *L, const struct codec *codec, enum codec_table table) {

@@ -24,6 +24,7 @@ enum codec_table {
   TABLE_SHARED,         /* parcel -> its value here, and a keeper; see transfer/shared.c */
   TABLE_LENT,           /* loan -> its string, and the string's address -> the loan */
   TABLE_LAST_CONSTANT,  /* the record of `last_constant` */
+  TABLE_LAST_THAWED,    /* no table, but the function of `last_thawed` */
   TABLE_ERROR_METATABLE,
   TABLE_ENVIRONMENT_METATABLE,
   TABLE_LOADED,
@@ -74,11 +75,16 @@ struct codec {
   /* The last frozen function that was sent from here, of those that nothing can change. */
   const void *last_constant;
   struct frozen *last_frozen;
+
+  /* The id of the last one that ran here, of those that no witness has to vouch for; or 0. */
+  uint64_t last_thawed;
+  bool last_thawed_names_modules; /* then that only holds inside the task that sent it */
   struct sighting sightings[SIGHTING_SLOTS];
   unsigned epoch; /* what was frozen in an earlier one is not used again */
 
   struct envelope *envelopes[KEPT_ENVELOPES]; /* the newest first */
   unsigned envelope_generation;
+  void *spare_task; /* see task_new_from */
 
   bool keeps_no_loans; /* its heap is limited, and must not pay for other states' memory */
   struct loan *loans;
@@ -108,6 +114,7 @@ void codec_close(struct codec *codec);
 static inline void codec_distrust(struct codec *codec) {
   codec->epoch++;
   codec->last_frozen = NULL;
+  codec->last_thawed = 0;
 }
 
 /* NULL if this state has none yet. */

@@ -2,8 +2,10 @@
 #include "transfer/encoder.h"
 
 static inline char *put_inline(char *at, const char *end, lua_State *L, int index) {
+  bool fits_scalar = at + LARGEST_SCALAR <= end;
+  if (fits_scalar && lua_isinteger(L, index)) return put_integer(at, L, index);
   int type = lua_type(L, index);
-  if (type < LUA_TSTRING) return at + LARGEST_SCALAR <= end ? put_scalar(at, L, index, type) : NULL;
+  if (type < LUA_TSTRING) return fits_scalar ? put_other_scalar(at, L, index, type) : NULL;
   size_t size = MESSAGE_INLINE_SIZE;
   const char *text = type == LUA_TSTRING ? lua_tolstring(L, index, &size) : NULL;
   if (!text || 2 + size > (size_t)(end - at)) return NULL;

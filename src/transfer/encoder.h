@@ -149,14 +149,11 @@ static inline char *put_tagged(char *at, enum tag tag, const void *body, size_t 
   return at + 1 + size;
 }
 
-/* Takes a value's type, which is below LUA_TSTRING, and room for LARGEST_SCALAR. Returns its end.
- */
-static inline __attribute__((always_inline)) char *put_scalar(char *at, lua_State *L, int index,
-                                                              int type) {
-  if (type == LUA_TNUMBER && lua_isinteger(L, index)) {
-    return put_tagged(at, TAG_INTEGER, &(lua_Integer){lua_tointeger(L, index)},
-                      sizeof(lua_Integer));
-  }
+static inline char *put_integer(char *at, lua_State *L, int index) {
+  return put_tagged(at, TAG_INTEGER, &(lua_Integer){lua_tointeger(L, index)}, sizeof(lua_Integer));
+}
+
+static inline __attribute__((always_inline)) char *put_other_scalar(char *at, lua_State *L, int index, int type) {
   if (type == LUA_TNUMBER) {
     return put_tagged(at, TAG_FLOAT, &(lua_Number){lua_tonumber(L, index)}, sizeof(lua_Number));
   }
@@ -164,6 +161,14 @@ static inline __attribute__((always_inline)) char *put_scalar(char *at, lua_Stat
     return put_tagged(at, lua_toboolean(L, index) ? TAG_TRUE : TAG_FALSE, NULL, 0);
   if (type == LUA_TNIL) return put_tagged(at, TAG_NIL, NULL, 0);
   return put_tagged(at, TAG_POINTER, &(void *){lua_touserdata(L, index)}, sizeof(void *));
+}
+
+/* Takes a value's type, which is below LUA_TSTRING, and room for LARGEST_SCALAR. Returns its end.
+ */
+static inline __attribute__((always_inline)) char *put_scalar(char *at, lua_State *L, int index,
+                                                              int type) {
+  bool is_integer = type == LUA_TNUMBER && lua_isinteger(L, index);
+  return is_integer ? put_integer(at, L, index) : put_other_scalar(at, L, index, type);
 }
 
 static inline char *put_text(char *at, const char *text, size_t size) {

@@ -121,7 +121,7 @@ static bool is_doomed(lua_State *L, const struct codec *codec, const struct froz
 }
 
 struct frozen *frozen_find(lua_State *L, struct codec *codec, int index, bool to_own_pool) {
-  if (codec->last_frozen && lua_topointer(L, index) == codec->last_constant) {
+  if (frozen_find_last(L, codec, index)) {
     codec_push_table(L, codec, TABLE_LAST_CONSTANT);
     return codec->last_frozen;
   }
@@ -157,13 +157,33 @@ static void thaw(lua_State *L, struct codec *codec, const struct frozen *frozen)
   codec_remember(L, codec, TABLE_THAWED);
 }
 
+/* With the function on top. */
+static void remember_thawed(lua_State *L, struct codec *codec, uint64_t id, const struct frozen *own) {
+  lua_pushvalue(L, -1);
+  codec_replace_table(L, codec, TABLE_LAST_THAWED);
+  codec->last_thawed = id;
+  codec->last_thawed_names_modules = own->witnesses.list.size > 0;
+}
+
+bool frozen_push_last(lua_State *L, const struct codec *codec, const struct frozen *frozen,
+                      bool keeps_modules) {
+  if (frozen->id != codec->last_thawed) return false;
+  if (codec->last_thawed_names_modules && !keeps_modules) return false;
+  codec_push_table(L, codec, TABLE_LAST_THAWED);
+  return true;
+}
+
 void frozen_push(lua_State *L, struct codec *codec, const struct frozen *frozen,
                  bool keeps_modules) {
+  if (frozen_push_last(L, codec, frozen, keeps_modules)) return;
   int place = lua_gettop(L) + 1;
   codec_push_table(L, codec, TABLE_THAWED);
   lua_rawgeti(L, place, (lua_Integer)frozen->id);
-  if (open_record(L, codec, !keeps_modules)) {
+  const struct frozen *own = open_record(L, codec, !keeps_modules);
+  if (own) {
     lua_rawgeti(L, -1, 1);
+    if (own->witnesses.for_sender == 0 && (keeps_modules || own->witnesses.list.size == 0))
+      remember_thawed(L, codec, frozen->id, own);
     lua_copy(L, -1, place);
     lua_settop(L, place);
   } else {

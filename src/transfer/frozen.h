@@ -24,6 +24,13 @@ struct frozen {
  * values on the stack, which keep the result alive. */
 struct frozen *frozen_find(lua_State *L, struct codec *codec, int index, bool to_own_pool);
 
+/* The same if it was the last to be found, and nothing can change it. The result lasts until Lua
+ * next allocates. */
+static inline struct frozen *frozen_find_last(lua_State *L, const struct codec *codec, int index) {
+  bool is_last = codec->last_frozen && lua_topointer(L, index) == codec->last_constant;
+  return is_last ? codec->last_frozen : NULL;
+}
+
 /* That function has come with arguments that might share its upvalues, and probably will again. */
 void frozen_forget(lua_State *L, struct codec *codec, int index);
 
@@ -31,3 +38,7 @@ void frozen_forget(lua_State *L, struct codec *codec, int index);
  * it does not matter whether they have been loaded again since it was made. */
 void frozen_push(lua_State *L, struct codec *codec, const struct frozen *frozen,
                  bool keeps_modules);
+
+/* The same if that takes no work, and otherwise returns false. Never raises. */
+bool frozen_push_last(lua_State *L, const struct codec *codec, const struct frozen *frozen,
+                      bool keeps_modules);

@@ -39,9 +39,7 @@ static void make_probe(lua_State *L, struct codec *codec) {
 
 /* The paths and the loaders are kept alive, so their addresses stand for them. Nothing that is done
  * on the probe can raise. */
-static uint64_t fingerprint(lua_State *L, struct codec *codec) {
-  if (!codec->search_path_probe) make_probe(L, codec);
-  lua_State *probe = codec->search_path_probe;
+static uint64_t read_probe(lua_State *probe) {
   lua_pushvalue(probe, PROBE_PATH_KEY);
   lua_rawget(probe, PROBE_PACKAGE);
   lua_pushvalue(probe, PROBE_CPATH_KEY);
@@ -52,6 +50,16 @@ static uint64_t fingerprint(lua_State *L, struct codec *codec) {
   }
   lua_settop(probe, PROBE_CPATH_KEY);
   return sum;
+}
+
+static uint64_t fingerprint(lua_State *L, struct codec *codec) {
+  if (!codec->search_path_probe) make_probe(L, codec);
+  return read_probe(codec->search_path_probe);
+}
+
+bool search_path_is_unchanged(const struct codec *codec) {
+  lua_State *probe = codec->search_path_probe;
+  return probe && read_probe(probe) == codec->search_path_fingerprint;
 }
 
 /* Pushes the package table, the two paths and the preload table. */
@@ -168,7 +176,7 @@ static void capture(lua_State *L, struct codec *codec) {
 }
 
 struct search_path *search_path_current(lua_State *L, struct codec *codec) {
-  if (fingerprint(L, codec) == codec->search_path_fingerprint) return codec->search_path;
+  if (search_path_is_unchanged(codec)) return codec->search_path;
   int top = lua_gettop(L);
   push_parts(L, codec);
   capture(L, codec);
@@ -211,7 +219,7 @@ static void undo_changes(lua_State *L, const struct codec *codec) {
 
 void search_path_apply(lua_State *L, struct codec *codec, struct search_path *path) {
   if (path == codec->search_path) {
-    if (fingerprint(L, codec) != codec->search_path_fingerprint) undo_changes(L, codec);
+    if (!search_path_is_unchanged(codec)) undo_changes(L, codec);
     return;
   }
   int top = lua_gettop(L);
