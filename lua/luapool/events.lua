@@ -4,13 +4,16 @@ local core = require("luapool.core")
 
 local events = {}
 
+-- Lua does not shrink a table that has been emptied.
+local MOST_IDLE_TICKETS = 4096
+
 ---Callbacks that wait for futures. It is also what an event loop polls.
 ---@class luapool.Pollable
 ---@field package mailbox luapool.Mailbox
 ---@field package callbacks table<integer, fun(future: luapool.Future)>
 ---@field package futures table<integer, luapool.Future>
 ---@field package waiting integer
----@field package last_ticket integer
+---@field package free_tickets integer[] used again, so that the two tables stay arrays
 ---@field package generation integer
 local Watcher = { __name = "luapool.pollable" }
 Watcher.__index = Watcher
@@ -18,7 +21,7 @@ Watcher.__index = Watcher
 ---@return luapool.Pollable
 local function new_watcher()
   local fields =
-    { mailbox = core.mailbox(), callbacks = {}, futures = {}, waiting = 0, last_ticket = 0 }
+    { mailbox = core.mailbox(), callbacks = {}, futures = {}, waiting = 0, free_tickets = {} }
   fields.generation = core.generation()
   return setmetatable(fields, Watcher)
 end
@@ -27,23 +30,30 @@ end
 ---@param future luapool.Future
 ---@param callback fun(future: luapool.Future)
 function Watcher:add(future, callback)
-  local ticket = self.last_ticket + 1
+  local free, waiting = self.free_tickets, self.waiting + 1
+  local ticket = free[waiting] or waiting
   self.callbacks[ticket], self.futures[ticket] = callback, future
   self.mailbox:watch(future, ticket)
-  self.last_ticket, self.waiting = ticket, self.waiting + 1
+  self.waiting = waiting
 end
 
 ---Runs only what was due at the start, so callbacks that add callbacks cannot starve a loop.
 ---@package
 ---@param timeout number
 function Watcher:dispatch(timeout)
-  for _ = 1, self.waiting > 0 and self.mailbox:wait(timeout) or 0 do
-    local ticket = self.mailbox:take()
+  local mailbox = self.mailbox
+  for _ = 1, self.waiting > 0 and mailbox:wait(timeout) or 0 do
+    local ticket = mailbox:take()
     if not ticket then
       return -- a callback has dispatched the rest
     end
-    local callback, future = self.callbacks[ticket], self.futures[ticket]
-    self.callbacks[ticket], self.futures[ticket], self.waiting = nil, nil, self.waiting - 1
+    local callbacks, futures, waiting = self.callbacks, self.futures, self.waiting
+    local callback, future = callbacks[ticket], futures[ticket]
+    callbacks[ticket], futures[ticket] = nil, nil
+    self.free_tickets[waiting], self.waiting = ticket, waiting - 1
+    if waiting == 1 and #self.free_tickets > MOST_IDLE_TICKETS then
+      self.callbacks, self.futures, self.free_tickets = {}, {}, {}
+    end
     callback(future)
   end
 end

@@ -54,9 +54,14 @@ void raise_bad_self(lua_State *L, const char *kind) {
               *kind == 'a' ? "an" : "a", kind, push_value_text(L, 1), kind, name);
 }
 
-struct handle *check_self_handle(lua_State *L, enum object_kind kind) {
+struct handle *check_self_kind(lua_State *L, enum object_kind kind) {
   struct handle *handle = handle_test(L, 1);
   if (!handle || handle->kind != kind) raise_bad_self(L, handle_kind_names[kind]);
+  return handle;
+}
+
+struct handle *check_self_handle(lua_State *L, enum object_kind kind) {
+  struct handle *handle = check_self_kind(L, kind);
   handle_object(L, handle);
   return handle;
 }

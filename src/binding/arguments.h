@@ -5,7 +5,8 @@
 #include "transfer/error.h"
 #include "transfer/handle.h"
 
-/* The receiver of a method, in slot 1. */
+/* The receiver of a method, in slot 1. The first leaves handle_object to the caller. */
+struct handle *check_self_kind(lua_State *L, enum object_kind kind);
 struct handle *check_self_handle(lua_State *L, enum object_kind kind);
 _Noreturn void raise_bad_self(lua_State *L, const char *kind);
 

@@ -120,7 +120,7 @@ static int capture_error(lua_State *L) {
 
 static int type_of(lua_State *L) {
   const struct handle *handle = handle_test(L, 1);
-  const char *name = luaL_testudata(L, 1, VIEW_TYPE) ? "view" : NULL;
+  const char *name = !handle && luaL_testudata(L, 1, VIEW_TYPE) ? "view" : NULL;
   lua_pushstring(L, handle ? handle_kind_names[handle->kind] : name);
   return 1;
 }

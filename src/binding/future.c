@@ -72,10 +72,20 @@ static int push_results(lua_State *L, const struct handle *handle) {
   return transfer_decode(L, handle->codec, future_result(handle->object), DECODE_RESULT);
 }
 
+static bool has_run_here(const struct handle *handle) {
+  const struct worker *worker = interpreter_at(handle)->worker;
+  const struct task *task = worker ? task_of(handle->object) : NULL;
+  return task && task->worker == worker;
+}
+
 int future_get(lua_State *L) {
-  const struct handle *handle = check_self_handle(L, OBJECT_FUTURE);
+  struct handle *handle = check_self_kind(L, OBJECT_FUTURE);
+  bool is_first_use = handle->state == HANDLE_UNUSED;
+  handle_object(L, handle);
   if (!await_success(L, handle)) raise_top(L);
-  return push_results(L, handle);
+  int count = push_results(L, handle);
+  if (is_first_use && has_run_here(handle)) handle_make_receipt(handle);
+  return count;
 }
 
 static int decode_results(lua_State *L) { return push_results(L, lua_touserdata(L, 1)); }

@@ -5,14 +5,24 @@
 
 #include "binding/binding.h"
 
+static const char seal;
+
 struct mailbox_handle {
+  const void *seal; /* quicker to check than its metatable */
   struct mailbox *mailbox;
   unsigned generation;
   struct origin origin; /* of the tasks that it owns */
 };
 
+static struct mailbox_handle *check_handle(lua_State *L, int index) {
+  struct mailbox_handle *handle = lua_touserdata(L, index);
+  if (!handle || lua_rawlen(L, index) != sizeof *handle || handle->seal != &seal)
+    luaL_typeerror(L, index, MAILBOX_TYPE);
+  return handle;
+}
+
 static struct mailbox *check_mailbox(lua_State *L, int index) {
-  const struct mailbox_handle *handle = luaL_checkudata(L, index, MAILBOX_TYPE);
+  const struct mailbox_handle *handle = check_handle(L, index);
   if (!handle->mailbox || handle->generation != process_generation()) {
     raise_usage(
         L, "these futures are no longer watched: the loop has ended, or the process has forked");
@@ -24,7 +34,7 @@ static int new_mailbox(lua_State *L) {
   bool owns_futures = lua_toboolean(L, 1);
   codec_of(L);
   struct mailbox_handle *handle = lua_newuserdatauv(L, sizeof *handle, 0);
-  *handle = (struct mailbox_handle){.generation = process_generation()};
+  *handle = (struct mailbox_handle){.seal = &seal, .generation = process_generation()};
   if (owns_futures) find_origin(L, &handle->origin);
   luaL_setmetatable(L, MAILBOX_TYPE);
   handle->mailbox = allocated(L, mailbox_new(owns_futures));
@@ -32,7 +42,7 @@ static int new_mailbox(lua_State *L) {
 }
 
 static int close_mailbox(lua_State *L) {
-  struct mailbox_handle *handle = luaL_checkudata(L, 1, MAILBOX_TYPE);
+  struct mailbox_handle *handle = check_handle(L, 1);
   struct mailbox *mailbox = handle->mailbox;
   handle->mailbox = NULL;
   if (mailbox && handle->generation == process_generation()) mailbox_close(mailbox);
@@ -44,7 +54,7 @@ void watch_future(lua_State *L, int mailbox, struct future *future, lua_Integer 
 }
 
 const struct origin *mailbox_origin(lua_State *L, int mailbox) {
-  return &((const struct mailbox_handle *)luaL_checkudata(L, mailbox, MAILBOX_TYPE))->origin;
+  return &check_handle(L, mailbox)->origin;
 }
 
 static int watch(lua_State *L) {

@@ -132,6 +132,7 @@ static int fork_task(lua_State *L) {
   enum admission admission =
       worker ? worker_fork(worker, task) : pool_offer(target.pool, task, NULL);
   if (admission != ADMITTED) apply_policy(L, task, POLICY_ABORT, admission);
+  ((struct handle *)lua_touserdata(L, -1))->state = HANDLE_UNUSED;
   return 1;
 }
 

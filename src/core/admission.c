@@ -49,11 +49,11 @@ static bool place(struct pool *pool, struct task *task) {
 
 static bool add_to_inbox(struct pool *pool, struct task *task) {
   struct inbox *inbox = &pool->inbox;
-  if (task_priority(task) != 0 || !task->takes_slot) return false;
   lock_briefly(&inbox->lock);
-  bool added = inbox->credit > 0 && is_pending(task);
+  bool added = inbox->credit > 0 && task_priority(task) == inbox->priority && is_pending(task);
   if (added) {
     inbox->credit--;
+    inbox->slots += task->takes_slot;
     mark_accepted(pool, task);
     task_set_place(task, PLACE_QUEUE);
     list_append(&inbox->tasks, &task->link);

@@ -65,7 +65,8 @@ void pool_take_inbox(struct pool *pool) {
   size_t length = atomic_load_explicit(&inbox->length, memory_order_relaxed);
   if (length == 0) return;
   atomic_store_explicit(&inbox->length, 0, memory_order_relaxed);
-  queue_add_plain(&pool->queue, &inbox->tasks, length);
+  queue_add_plain(&pool->queue, &inbox->tasks, length, inbox->slots);
+  inbox->slots = 0;
   tally_add(&pool->tally.counters[TALLY_SUBMITTED], length);
 }
 
@@ -168,6 +169,7 @@ void pool_balance(struct pool *pool, struct pool_aftermath *aftermath) {
   wake_workers(pool);
   wake_waiters(pool);
   pool->inbox.credit = inbox_credit(pool);
+  pool->inbox.priority = pool->queue.plain_priority;
   bool wants_forks = pool->idle > 0 || worker_is_wanted(pool);
   if (pool->has_forked && wants_forks != pool->wants_forks) pool->wants_forks = wants_forks;
   aftermath->tidies = is_spent(pool);

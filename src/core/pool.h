@@ -96,7 +96,9 @@ struct inbox {
   pthread_mutex_t lock;
   struct link tasks;
   size_t credit;
+  int64_t priority; /* the queue's plain one */
   atomic_size_t length;
+  size_t slots; /* that its tasks take */
   uint64_t last_order;
 };
 

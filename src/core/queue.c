@@ -14,8 +14,10 @@ static void insert_in_order(struct link *list, struct task *task) {
 
 void queue_add(struct queue *queue, struct task *task) {
   int64_t priority = task_priority(task);
-  insert_in_order(priority == 0 ? &queue->plain : &queue->ranked, task);
-  if (priority != 0) {
+  if (queue->length == 0) queue->plain_priority = priority;
+  bool is_plain = priority == queue->plain_priority;
+  insert_in_order(is_plain ? &queue->plain : &queue->ranked, task);
+  if (!is_plain) {
     task->rank = (struct heap_node){.key = ~priority, .order = task->order};
     heap_insert(&queue->ranks, &task->rank);
   }
@@ -24,15 +26,15 @@ void queue_add(struct queue *queue, struct task *task) {
   queue->slots_taken += task->takes_slot;
 }
 
-void queue_add_plain(struct queue *queue, struct link *tasks, size_t count) {
+void queue_add_plain(struct queue *queue, struct link *tasks, size_t count, size_t slots) {
   list_splice(&queue->plain, tasks);
   queue->length += count;
-  queue->slots_taken += count;
+  queue->slots_taken += slots;
 }
 
 void queue_remove(struct queue *queue, struct task *task) {
   list_remove(&task->link);
-  if (task_priority(task) != 0) heap_remove(&queue->ranks, &task->rank);
+  if (task_priority(task) != queue->plain_priority) heap_remove(&queue->ranks, &task->rank);
   task_set_place(task, PLACE_NONE);
   queue->length--;
   queue->slots_taken -= task->takes_slot;
@@ -41,8 +43,8 @@ void queue_remove(struct queue *queue, struct task *task) {
 struct task *queue_next(const struct queue *queue) {
   struct heap_node *best = queue->ranks.first;
   struct task *ranked = best ? CONTAINER(best, struct task, rank) : NULL;
-  if (list_is_empty(&queue->plain) || (ranked && task_priority(ranked) > 0)) return ranked;
-  return task_at(queue->plain.next);
+  bool outranks = ranked && task_priority(ranked) > queue->plain_priority;
+  return outranks || list_is_empty(&queue->plain) ? ranked : task_at(queue->plain.next);
 }
 
 const void *queue_look_ahead(const struct queue *queue) {

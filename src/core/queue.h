@@ -1,10 +1,12 @@
-/* A pool's waiting tasks: highest priority first, and oldest first among equals. Tasks of the
- * default priority, nearly all, never touch the heap. The pool's lock guards it. */
+/* A pool's waiting tasks: highest priority first, and oldest first among equals. Those that have
+ * the priority of the task which found the queue empty, nearly all, are plain, and never touch the
+ * heap. The pool's lock guards it. */
 #pragma once
 
 #include "core/task.h"
 
 struct queue {
+  int64_t plain_priority;
   struct link plain;
   struct link ranked; /* in order of arrival; `ranks` has the same tasks */
   struct heap ranks;
@@ -15,8 +17,8 @@ struct queue {
 void queue_init(struct queue *queue);
 void queue_add(struct queue *queue, struct task *task);
 
-/* Adds `count` tasks of the default priority that each take a slot. */
-void queue_add_plain(struct queue *queue, struct link *tasks, size_t count);
+/* Adds `count` plain tasks, of which `slots` take a slot. */
+void queue_add_plain(struct queue *queue, struct link *tasks, size_t count, size_t slots);
 void queue_remove(struct queue *queue, struct task *task);
 struct task *queue_next(const struct queue *queue);
 

@@ -11,9 +11,17 @@ static void defer_until(struct pool *pool, struct task *task, int64_t when) {
   timer_arm(&task->timer, task, when, release, false);
 }
 
+static enum admission queue_at_once(struct task *task, const struct worker *submitter) {
+  task->schedule = SCHEDULE_NONE;
+  task->takes_slot = false;
+  task_begin_waiting(task);
+  return pool_offer(task->future.pool, task, submitter);
+}
+
 enum admission schedule_task(struct task *task, int64_t delay, const struct worker *submitter) {
   struct pool *pool = task->future.pool;
   bool is_series = task_is_series(task);
+  if (delay == 0 && !is_series) return queue_at_once(task, submitter);
   task_use_timer(task);
   task->future.reports_at_once = is_series;
   task->queued_at = platform_now();

@@ -145,8 +145,8 @@ static bool may_sleep_on(struct worker *worker, const struct turn *turn) {
   struct pool *pool = worker->pool;
   bool is_attended = pool->searching > 0 || pool->idle < pool->threads;
   if (turn->step != STEP_SLEEP || !pool->brisk || !is_attended || pool->has_forked) return false;
-  const struct task *next = queue_next(&pool->queue); /* the oldest, unless it has a priority */
-  return next && task_priority(next) == 0 && turn->now - next->queued_at < BRISK_BACKLOG_AGE &&
+  const struct task *oldest = list_is_empty(&pool->queue.ranked) ? queue_next(&pool->queue) : NULL;
+  return oldest && turn->now - oldest->queued_at < BRISK_BACKLOG_AGE &&
          worker->idle && retirement_time(worker) > turn->now;
 }
 

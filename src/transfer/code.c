@@ -4,13 +4,18 @@
 #include <stdlib.h>
 
 #include "core/memory.h"
-#include "transfer/error.h"
 #include "transfer/handle.h"
 #include "transfer/standard.h"
+
+/* Most closures of known code are made for one task, and an entry in a weak table costs more than a
+ * small dump. One that is sent again and again soon has its turn to be remembered. */
+#define SMALL_DUMP 2048
+#define SENDS_PER_REMEMBERED_CLOSURE 13
 
 static void destroy(void *object) {
   struct code *code = object;
   memory_free((void *)code->globals);
+  buffer_free(&code->dump);
   buffer_free(&code->factory);
 }
 
@@ -24,9 +29,13 @@ struct code *code_find(lua_State *L, struct codec *codec, int index) {
   return keeper ? keeper->object : NULL;
 }
 
+/* Most pieces are one byte. */
 static int write_dump(lua_State *L, const void *bytes, size_t size, void *dump) {
   (void)L;
-  buffer_add(dump, bytes, size);
+  if (size == 1)
+    buffer_add(dump, bytes, 1);
+  else
+    buffer_add(dump, bytes, size);
   return 0;
 }
 
@@ -34,13 +43,6 @@ static void add_dump(lua_State *L, int index, bool strips, struct buffer *dump) 
   lua_pushvalue(L, index);
   lua_dump(L, write_dump, dump, strips);
   lua_pop(L, 1);
-}
-
-static void push_dump(lua_State *L, int index) {
-  char storage[2048];
-  struct buffer dump = BUFFER_OVER(storage);
-  add_dump(L, index, false, &dump);
-  push_and_free_buffer(L, &dump);
 }
 
 bool code_contains(lua_State *L, int outer, int inner) {
@@ -148,44 +150,58 @@ static void describe_function(lua_State *L, int index, struct code *code) {
   }
 }
 
-/* With the dump on top, pushes a keeper of new code. */
-static void push_new_code(lua_State *L, struct codec *codec, int index) {
-  static const struct object_type type = {.destroy = destroy};
-  size_t size;
-  const char *dump = lua_tolstring(L, -1, &size);
-  void **slot = keeper_new(L);
-  struct code *code = *slot = allocated(L, object_new(&type, sizeof *code));
-  code->id = unique_number();
-  describe_function(L, index, code);
-  if (!read_dump(code, dump, size)) raise_out_of_memory(L);
-  codec_make_room(L, codec, TABLE_CODE_OF_DUMP, &codec->dumps, size);
-  lua_pushvalue(L, -2);
-  lua_pushvalue(L, -2);
-  codec_remember(L, codec, TABLE_CODE_OF_DUMP);
+static lua_Integer hash(const struct buffer *dump) {
+  uint64_t sum = dump->size;
+  for (size_t at = 0; at + sizeof sum <= dump->size; at += sizeof sum) {
+    uint64_t word;
+    memcpy(&word, dump->bytes + at, sizeof word);
+    sum = (sum ^ sum >> 29 ^ word) * 0x9E3779B97F4A7C15U;
+  }
+  return (lua_Integer)(sum >> 1);
 }
 
-/* With the dump and its code's keeper on top, which it pops. */
-static struct code *assign_code(lua_State *L, const struct codec *codec, int index) {
-  struct code *code = keeper_object(L, -1);
-  lua_copy(L, index, -2);
-  if (code)
-    codec_remember(L, codec, TABLE_CODE_OF_CLOSURE);
-  else
-    lua_pop(L, 2);
-  return code;
+/* With the code's keeper on top. */
+static void remember_closure(lua_State *L, const struct codec *codec, int index) {
+  lua_pushvalue(L, index);
+  lua_pushvalue(L, -2);
+  codec_remember(L, codec, TABLE_CODE_OF_CLOSURE);
+}
+
+static bool has_dump(const struct code *code, const struct buffer *dump) {
+  return !dump->failed && code->dump.size == dump->size &&
+         memcmp(code->dump.bytes, dump->bytes, dump->size) == 0;
 }
 
 struct code *code_recognize(lua_State *L, struct codec *codec, int index) {
-  push_dump(L, index);
-  lua_pushvalue(L, -1);
-  codec_lookup(L, codec, TABLE_CODE_OF_DUMP);
-  return assign_code(L, codec, index);
+  char storage[SMALL_DUMP];
+  struct buffer dump = BUFFER_OVER(storage);
+  add_dump(L, index, false, &dump);
+  codec_push_table(L, codec, TABLE_CODE_OF_DUMP);
+  lua_rawgeti(L, -1, hash(&dump));
+  const struct handle *keeper = lua_touserdata(L, -1);
+  struct code *code = keeper && keeper->object && has_dump(keeper->object, &dump) ? keeper->object : NULL;
+  bool is_large = dump.on_heap;
+  buffer_free(&dump);
+  if (code && (is_large || ++codec->recognitions % SENDS_PER_REMEMBERED_CLOSURE == 0))
+    remember_closure(L, codec, index);
+  lua_pop(L, 2);
+  return code;
 }
 
 struct code *code_analyse(lua_State *L, struct codec *codec, int index) {
-  push_dump(L, index);
-  push_new_code(L, codec, index);
-  return assign_code(L, codec, index);
+  static const struct object_type type = {.destroy = destroy};
+  void **keeper = keeper_new(L);
+  struct code *code = *keeper = allocated(L, object_new(&type, sizeof *code));
+  code->id = unique_number();
+  describe_function(L, index, code);
+  add_dump(L, index, false, &code->dump);
+  if (code->dump.failed || !read_dump(code, code->dump.bytes, code->dump.size)) raise_out_of_memory(L);
+  codec_make_room(L, codec, TABLE_CODE_OF_DUMP, &codec->dumps, code->dump.size);
+  remember_closure(L, codec, index);
+  lua_pushinteger(L, hash(&code->dump));
+  lua_insert(L, -2);
+  codec_remember(L, codec, TABLE_CODE_OF_DUMP);
+  return code;
 }
 
 /* The cache of dumps keeps the keeper, here under the code's address. */

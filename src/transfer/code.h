@@ -29,13 +29,14 @@ struct code {
   uint8_t traits[BYTECODE_MAX_UPVALUES + 1]; /* indexed from 1 */
   size_t global_count;
   const struct code_global *globals; /* of the upvalues that may be _ENV */
+  struct buffer dump;
   struct buffer factory;
   char title[LUA_IDSIZE + 16];
 };
 
-/* The code of the Lua function at a positive index, which keeps it alive. The first returns NULL
- * for a closure that it has not seen, and the second for code that it has not. The third is for
- * that. */
+/* The code of the Lua function at a positive index, which lasts until the next of these calls or of
+ * Lua's allocations. The first returns NULL for a closure that it does not remember, and the second
+ * for code that it has not seen. The third is for that. */
 struct code *code_find(lua_State *L, struct codec *codec, int index);
 struct code *code_recognize(lua_State *L, struct codec *codec, int index);
 struct code *code_analyse(lua_State *L, struct codec *codec, int index);

@@ -16,7 +16,7 @@ enum codec_table {
   TABLE_THAWED,          /* weak values: a frozen function -> its record; its id -> its copy's */
   TABLE_BORROWED, /* weak values: a loan's id, and its copy's address -> see transfer/loan.c */
   TABLE_HANDLES,  /* weak values: object -> handle */
-  TABLE_CODE_OF_DUMP,
+  TABLE_CODE_OF_DUMP, /* by its hash */
   TABLE_FACTORIES,      /* code id -> chunk that makes its closures */
   TABLE_NAMES,          /* see transfer/exports.h */
   TABLE_STANDARD,       /* name -> the standard global that is known to be unchanged */
@@ -63,6 +63,7 @@ struct codec {
   bool knows_loaded; /* package.loaded has got no entry since then; see transfer/exports.c */
   uint64_t named_tables[64]; /* a bit for each address in TABLE_NAMES: see exports_may_name */
   struct cache_load dumps;
+  unsigned recognitions;
   struct cache_load factories;
   struct search_path *search_path;
   uint64_t search_path_fingerprint;

@@ -180,14 +180,43 @@ static void push_environment(struct decoder *decoder) {
   remember(decoder, number);
 }
 
+/* Pushes a value that needs nothing but its own bytes, and returns its end; or else NULL. */
+static inline __attribute__((always_inline)) const char *push_simple(lua_State *L, const char *at) {
+  union {
+    lua_Integer integer;
+    lua_Number number;
+  } body;
+  enum tag tag = (uint8_t)*at++;
+  if (tag == TAG_INTEGER || tag == TAG_FLOAT) {
+    memcpy(&body, at, sizeof body);
+    if (tag == TAG_INTEGER)
+      lua_pushinteger(L, body.integer);
+    else
+      lua_pushnumber(L, body.number);
+    return at + sizeof body;
+  }
+  if (tag == TAG_SHORT_STRING) {
+    lua_pushlstring(L, at + 1, (uint8_t)*at);
+    return at + 1 + (uint8_t)*at;
+  }
+  if (tag > TAG_TRUE) return NULL;
+  if (tag == TAG_NIL)
+    lua_pushnil(L);
+  else
+    lua_pushboolean(L, tag == TAG_TRUE);
+  return at;
+}
+
 static int decode_first_result(lua_State *L) {
   return transfer_decode(L, codec_find(L), lua_touserdata(L, 1), DECODE_FIRST_RESULT);
 }
 
 /* Through a call, so that Lua's own limit catches lists of lists of lists. */
 static void push_first_result(const struct decoder *decoder, const struct future *future) {
+  const struct message *result = future_result(future);
+  if (result->value_count > 0 && push_simple(decoder->state, message_bytes(result))) return;
   lua_pushcfunction(decoder->state, decode_first_result);
-  lua_pushlightuserdata(decoder->state, (void *)future_result(future));
+  lua_pushlightuserdata(decoder->state, (void *)result);
   lua_call(decoder->state, 1, 1);
 }
 
@@ -236,34 +265,7 @@ static bool begin_rare(struct decoder *decoder, enum tag tag) {
   return false;
 }
 
-/* Pushes a value that needs nothing but its own bytes, and returns its end; or else NULL. */
-static inline __attribute__((always_inline)) const char *push_simple(lua_State *L, const char *at) {
-  union {
-    lua_Integer integer;
-    lua_Number number;
-  } body;
-  enum tag tag = (uint8_t)*at++;
-  if (tag == TAG_INTEGER || tag == TAG_FLOAT) {
-    memcpy(&body, at, sizeof body);
-    if (tag == TAG_INTEGER)
-      lua_pushinteger(L, body.integer);
-    else
-      lua_pushnumber(L, body.number);
-    return at + sizeof body;
-  }
-  if (tag == TAG_SHORT_STRING) {
-    lua_pushlstring(L, at + 1, (uint8_t)*at);
-    return at + 1 + (uint8_t)*at;
-  }
-  if (tag > TAG_TRUE) return NULL;
-  if (tag == TAG_NIL)
-    lua_pushnil(L);
-  else
-    lua_pushboolean(L, tag == TAG_TRUE);
-  return at;
-}
-
-/* The same for a word too. */
+/* As push_simple, and for a word too. */
 static inline __attribute__((always_inline)) const char *push_plain(const struct decoder *decoder,
                                                                     lua_State *L, const char *at) {
   if (*at == TAG_WORD) {

@@ -42,6 +42,13 @@ uint32_t encoder_add_object(struct encoder *encoder, void *object) {
   return (uint32_t)(encoder->objects.size / sizeof object) - 1;
 }
 
+uint32_t encoder_take_object(struct encoder *encoder, void *object) {
+  buffer_add(&encoder->kept, &object, sizeof object);
+  if (!encoder->kept.failed) return encoder_add_object(encoder, object);
+  object_drop(object);
+  raise_out_of_memory(encoder->state);
+}
+
 int encoder_anchor(struct encoder *encoder, int index) {
   lua_State *L = encoder->state;
   if (!lua_topointer(L, index)) return 0;
@@ -94,18 +101,15 @@ bool encoder_write_simple(struct encoder *encoder, int index) {
 
 static size_t write_loan(struct encoder *encoder) {
   struct loan *loan = loan_make(encoder->state, encoder->codec);
-  uint32_t body[] = {0, encoder_add_object(encoder, loan)};
-  if (encoder->objects.failed) object_drop(loan);
-  encoder->has_loans = true;
+  uint32_t body[] = {0, encoder_take_object(encoder, loan)};
   return encoder_write(encoder, TAG_LENT_STRING, body, sizeof body);
 }
 
 /* A sealed message has holds of its own. */
-static void drop_loans(const struct encoder *encoder) {
-  void *const *objects = (void *const *)encoder->objects.bytes;
-  for (size_t i = 0; i < encoder->objects.size / sizeof *objects; i++) {
-    if (is_loan(objects[i])) object_drop(objects[i]);
-  }
+static void drop_kept(struct encoder *encoder) {
+  void *const *objects = (void *const *)encoder->kept.bytes;
+  for (size_t i = 0; i < encoder->kept.size / sizeof *objects; i++) object_drop(objects[i]);
+  buffer_free(&encoder->kept);
 }
 
 static void write_long_string(struct encoder *encoder) {
@@ -275,6 +279,7 @@ static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
   char bytes[512];
   struct note notes[4];
   void *objects[8];
+  void *kept[8];
   struct frame frames[4];
   struct encoder encoder; /* too large to zero for every task */
   encoder.state = L;
@@ -288,13 +293,13 @@ static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
   encoder.has_rebuilt = false;
   encoder.starts_over = false;
   encoder.has_given_up = false;
-  encoder.has_loans = false;
   encoder.table_count = 0;
   encoder.plain_metatable = NULL;
   encoder.rebuilt_metatable = NULL;
   encoder.bytes = BUFFER_OVER(bytes);
   encoder.notes = BUFFER_OVER(notes);
   encoder.objects = BUFFER_OVER(objects);
+  encoder.kept = BUFFER_OVER(kept);
   encoder.frames = BUFFER_OVER(frames);
   encoder.seen.count = 0;
   encoder.seen.table = NULL;
@@ -305,7 +310,7 @@ static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
   }
   bool is_simple = encoder.position == encoding->count;
   bool is_sealed = is_simple ? seal(&encoder) : write_rest_protected(&encoder) == LUA_OK;
-  if (encoder.has_loans) drop_loans(&encoder);
+  drop_kept(&encoder);
   buffer_free(&encoder.bytes);
   buffer_free(&encoder.notes);
   buffer_free(&encoder.objects);

@@ -11,7 +11,7 @@
 static size_t write_head(struct encoder *encoder, struct code *code) {
   if (encoder->position == 0 && encoder->frames.size == 0) encoder->encoding->label = &code->label;
   encoder->encoding->sets_metatables |= code->sets_metatables;
-  struct function_head head = {0, encoder_add_object(encoder, code), code->id,
+  struct function_head head = {0, encoder_take_object(encoder, object_hold(code)), code->id,
                                (uint8_t)code->upvalue_count};
   return encoder_write(encoder, TAG_FUNCTION, &head, sizeof head);
 }

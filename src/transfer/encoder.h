@@ -49,7 +49,6 @@ struct encoder {
   int anchor;   /* a stack slot for a table that keeps temporaries, whose addresses are in `seen` */
   int stack_room; /* the highest stack index that is known to be usable */
   size_t table_count;
-  bool has_loans;
   enum scrutiny scrutiny; /* with which the index of names has been brought up to date */
   bool has_rebuilt;
   bool starts_over;
@@ -59,6 +58,7 @@ struct encoder {
   struct buffer bytes;
   struct buffer notes;
   struct buffer objects;
+  struct buffer kept; /* objects that nothing else would keep until the message is sealed */
   struct buffer frames;
   struct seen seen;
   const char *words[WORD_SLOTS]; /* set up once `table_count` reaches TABLES_BEFORE_WORDS */
@@ -80,6 +80,9 @@ uint64_t *encoder_seen(struct encoder *encoder, const void *address, unsigned va
 struct note *encoder_note(struct encoder *encoder, size_t head);
 void encoder_write_again(struct encoder *encoder, enum tag tag, size_t head);
 uint32_t encoder_add_object(struct encoder *encoder, void *object);
+
+/* The same for an object that no value on the stack keeps. Takes a hold on it. */
+uint32_t encoder_take_object(struct encoder *encoder, void *object);
 
 /* Returns the value's place in the anchor, or 0 if it needs none. */
 int encoder_anchor(struct encoder *encoder, int index);

@@ -16,8 +16,8 @@ static void remember_unfinalized(lua_State *L, struct handle *handle) {
 struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind) {
   if (kind != OBJECT_INTERNAL) codec_mind_memory(L, codec);
   struct handle *handle = lua_newuserdatauv(L, sizeof *handle, kind <= OBJECT_POOL);
-  *handle =
-      (struct handle){handle_kind_names, NULL, codec, process_generation(), kind, false, false};
+  *handle = (struct handle){
+      .seal = handle_kind_names, .codec = codec, .generation = process_generation(), .kind = kind};
   codec_push_table(L, codec, TABLE_HANDLE_METATABLES + kind);
   lua_setmetatable(L, -2);
   if (lua_gc(L, LUA_GCISRUNNING) < 0) remember_unfinalized(L, handle);
@@ -71,21 +71,58 @@ bool handle_is_usable(const struct handle *handle) {
   return handle->object && !handle->codec->closed && handle->generation == process_generation();
 }
 
-void *handle_object(lua_State *L, const struct handle *handle) {
-  if (handle_is_usable(handle)) return handle->object;
+static __attribute__((noinline)) _Noreturn void raise_unusable(lua_State *L, const struct handle *handle) {
   const char *kind = handle_kind_names[handle->kind];
   if (handle->generation == process_generation())
     raise_usage(L, "this %s has been finalized", kind);
   raise_usage(L, "this %s belongs to the parent process: threads do not survive fork()", kind);
 }
 
+static __attribute__((noinline)) void redeem_receipt(lua_State *L, struct handle *handle) {
+  struct envelope *envelope = handle->object;
+  struct task *task = allocated(L, task_new(envelope));
+  struct message *result = &task->future.result;
+  result->size = handle->receipt_size;
+  result->value_count = result->size > 0;
+  memcpy(result->inline_bytes, handle->receipt, RECEIPT_SIZE);
+  atomic_init(&task->future.state, FUTURE_DONE);
+  handle_adopt_future(handle, task);
+  object_release(envelope);
+}
+
+void *handle_object(lua_State *L, const struct handle *handle) {
+  struct handle *self = (struct handle *)handle; /* it stands for the same thing as before */
+  if (!handle_is_usable(self)) raise_unusable(L, self);
+  if (self->state == HANDLE_RECEIPT) redeem_receipt(L, self);
+  self->state = HANDLE_PLAIN;
+  return self->object;
+}
+
+static bool counts_as_future(const struct handle *handle) {
+  return handle->kind == OBJECT_FUTURE && handle->state != HANDLE_RECEIPT;
+}
+
 static void detach(struct handle *handle) {
   void *object = handle->object;
   if (!object) return;
   handle->object = NULL;
-  handle->codec->future_count -= handle->kind == OBJECT_FUTURE;
+  handle->codec->future_count -= counts_as_future(handle);
   if (handle->generation == process_generation())
     (handle->holds ? object_drop : object_release)(object);
+}
+
+/* The origin is left out: it only shows in errors, which one result or none cannot cause. */
+void handle_make_receipt(struct handle *handle) {
+  const struct task *task = handle->object;
+  const struct message *result = future_result(&task->future);
+  if (result->size > RECEIPT_SIZE || result->value_count > 1 || task->hops) return;
+  struct envelope *envelope = object_retain(task->envelope);
+  handle->receipt_size = result->size;
+  memcpy(handle->receipt, result->inline_bytes, RECEIPT_SIZE);
+  detach(handle);
+  handle->object = envelope;
+  handle->holds = false;
+  handle->state = HANDLE_RECEIPT;
 }
 
 int handle_finalize(lua_State *L) {
@@ -103,7 +140,8 @@ void handle_finalize_rest(lua_State *L, const struct codec *codec) {
 int handle_equals(lua_State *L) {
   const struct handle *left = handle_test(L, 1);
   const struct handle *right = handle_test(L, 2);
-  lua_pushboolean(L, left && right && left->object == right->object);
+  bool is_shared = left && left->state != HANDLE_RECEIPT;
+  lua_pushboolean(L, is_shared && right && left->object == right->object);
   return 1;
 }
 

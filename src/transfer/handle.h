@@ -3,14 +3,26 @@
 
 #include "transfer/codec.h"
 
+/* Enough for one number. */
+#define RECEIPT_SIZE 9
+
+enum handle_state {
+  HANDLE_PLAIN,
+  HANDLE_UNUSED, /* a fork's, for which nobody has called handle_object */
+  HANDLE_RECEIPT /* see handle_make_receipt; the object is the task's envelope */
+};
+
 struct handle {
   const void *seal; /* tells a handle from any other userdata of this size */
   void *object;     /* NULL until it is set, and once it is finalized */
   struct codec *codec;
   unsigned generation;
   uint8_t kind;
-  bool holds;
-  bool lingers; /* it has what a later handle would lack, so it stays while there are others */
+  uint8_t state;
+  bool holds : 1;
+  bool lingers : 1; /* it has what a later handle would lack, so it stays while there are others */
+  uint8_t receipt_size : 4;
+  char receipt[RECEIPT_SIZE];
 };
 
 extern const char *const handle_kind_names[OBJECT_KIND_COUNT];
@@ -38,6 +50,11 @@ bool handle_is_usable(const struct handle *handle);
 
 /* The object, or an error if it is gone or belongs to the parent of a forked process. */
 void *handle_object(lua_State *L, const struct handle *handle);
+
+/* For a task that is done, and whose handle only the caller has used. If the result is small, the
+ * handle keeps that and frees the task, whose memory the next one then finds in the cache. Most
+ * handles are never used again; for the others, handle_object makes a task anew. */
+void handle_make_receipt(struct handle *handle);
 
 int handle_finalize(lua_State *L);
 

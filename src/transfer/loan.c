@@ -59,7 +59,7 @@ void loans_settle(lua_State *L, struct codec *codec, bool recalls) {
 
 static const struct object_type loan_type = {.abandon = abandon, .destroy = destroy};
 
-bool is_loan(const struct object *object) { return object->type == &loan_type; }
+static bool is_loan(const struct object *object) { return object->type == &loan_type; }
 
 static struct loan *hold(struct loan *loan) {
   if (!atomic_exchange(&loan->is_counted, true)) atomic_fetch_add(&unseen_bytes, loan->size);

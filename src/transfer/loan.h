@@ -11,8 +11,6 @@
 
 struct loan;
 
-bool is_loan(const struct object *object);
-
 /* Lends the string on top. The caller gets a hold. */
 struct loan *loan_make(lua_State *L, struct codec *codec);
 
