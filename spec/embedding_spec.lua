@@ -45,7 +45,7 @@ describe("a program that opens and closes Lua states", function()
       assert(select(2, limited:result()).kind == "time_limit")
       luapool.new({ daemon = true }):execute(luapool.sleep, math.huge)
       luapool.cached():execute(function() print(channel:receive()) end)
-      pool:schedule(0, function() channel:send("ok") end):get()
+      pool:schedule(1e-6, function() channel:send("ok") end):get()
     ]],
         4,
         15
@@ -251,14 +251,14 @@ describe("a child after fork", function()
         pool:execute(function()
           while stop:get() == 0 do
             local inner <close> = luapool.single()
-            inner:schedule(0, load("return " .. math.random(1e6))):get()
+            inner:schedule(1e-6, load("return " .. math.random(1e6))):get()
           end
         end)
       end
       for _ = 1, 30 do
         local child = fork()
         if child == 0 then
-          luapool.single():schedule(0, function() return os.time() end):get(20)
+          luapool.single():schedule(1e-6, function() return os.time() end):get(20)
           os.exit(0)
         end
         io.write(wait(child))

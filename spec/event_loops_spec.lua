@@ -46,6 +46,33 @@ describe("future:on_done", function()
     assert.same({ 2, 4, 1, 3 }, order)
   end)
 
+  it("keeps each callback with its future, however they come and go", function()
+    helpers.seed("on_done")
+    local waiting, called = {}, 0
+    local function settle_one()
+      local last, chosen = #waiting, math.random(#waiting)
+      waiting[chosen]:resolve()
+      waiting[chosen], waiting[last] = waiting[last], waiting[chosen]
+      waiting[last] = nil
+      assert.equal(last - 1, luapool.dispatch())
+    end
+    for _ = 1, 2 do
+      for _ = 1, 8000 do
+        local promise = luapool.promise()
+        waiting[#waiting + 1] = promise:on_done(function(settled)
+          called = called + (settled == promise and settled:wait(0) and 1 or 0)
+        end)
+        if math.random(3) == 1 then
+          settle_one()
+        end
+      end
+      while #waiting > 0 do
+        settle_one()
+      end
+    end
+    assert.equal(16000, called)
+  end)
+
   it("is called for a task that shutdown_now cancels", function()
     local pool, status = testing.pool(), nil
     pool:schedule(math.huge, print):on_done(function(future)

@@ -67,6 +67,20 @@ describe("pool:schedule", function()
     assert.equal(0, full:stats().rejected)
   end)
 
+  it("leaves the queue's slots to other tasks", function()
+    local small, gate = testing.pool({ max = 1, queue = 2 }), luapool.promise()
+    helpers.hold(small, gate)
+    for _ = 1, 5 do
+      small:schedule(0, math.abs, 1)
+    end
+    assert.is_not_nil(small:try_submit(math.abs, 1))
+    assert.is_not_nil(small:try_submit(math.abs, 1))
+    assert.is_nil((small:try_submit(math.abs, 1)))
+    gate:resolve()
+    assert.is_true(small:wait_idle(helpers.PATIENCE))
+    assert.equal(8, small:stats().done)
+  end)
+
   it("starts a worker on a pool that has none", function()
     local empty = testing.pool({ core = 0, max = 1, keep_alive = 0 })
     assert.resolves_to(empty:schedule(0.01, math.abs, 1), 1)

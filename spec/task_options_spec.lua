@@ -43,6 +43,20 @@ describe("priority", function()
     assert.same(expected, pools.drain(order))
   end)
 
+  it("keeps that order whichever priority finds the queue empty", function()
+    local pool, order = testing.pool({ max = 1 }), luapool.channel()
+    for _, first in ipairs({ 1, -1, 0, 1 }) do
+      local gate = luapool.promise()
+      helpers.hold(pool, gate)
+      for number, step in ipairs({ 0, 0, -1, 1, 0, 1, -1, 0 }) do
+        pool:with({ priority = first + step }):execute(pools.call, order, "send", number)
+      end
+      gate:resolve()
+      pool:wait_idle(PATIENCE)
+      assert.same({ 4, 6, 1, 2, 5, 8, 3, 7 }, pools.drain(order))
+    end
+  end)
+
   it("lets a later plain task pass queued tasks of lower priority", function()
     local pool, gate = pools.busy()
     local order = luapool.channel()

@@ -2,12 +2,7 @@ local helpers = require("spec.support.helpers")
 local testing = require("luapool.busted")
 
 -- Globals need a script of their own, since busted gives a spec a proxy for them.
-local function output_of(source)
-  local run = helpers.run_script("local pool <close> = luapool.single() " .. source)
-  assert.equal("", run.stderr)
-  assert.equal(0, run.status)
-  return (run.stdout:gsub("%s+", " "):gsub(" $", ""))
-end
+local output_of = helpers.output_of
 
 describe("a function that crosses", function()
   local pool
@@ -147,6 +142,23 @@ describe("a function that crosses", function()
     local task = load(string.dump(load("return greeting, type(1)"), true), "=task", "b", _ENV)
     greeting = "hello" -- luacheck: globals greeting
     assert.resolves_to(pool:submit(task), "hello", "number")
+  end)
+
+  it("arrives though the cache lets go of its code while it is being sent", function()
+    assert.equal(
+      "42",
+      output_of([[
+        local function make(value) return function() return value end end
+        pool:invoke(make(0))
+        local flood = setmetatable({}, { __transfer = function()
+          for i = 1, 3000 do luapool.share(load("return " .. i)) end
+          collectgarbage()
+          collectgarbage()
+          return type, nil
+        end })
+        print(pool:invoke(function(sent) return sent() end, make(42), flood))
+      ]])
+    )
   end)
 
   it("leaves the caches bounded, however many distinct ones there are", function()

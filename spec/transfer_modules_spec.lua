@@ -373,8 +373,7 @@ end)
 -- In a script, since busted's helpers make every message look through package.loaded.
 describe("a module that appears after tables have crossed", function()
   local function output_of(source)
-    local run = helpers.run_script([[
-      local pool <close> = luapool.single()
+    return helpers.output_of([[
       package.preload.late = function() return { origin = "file", code = function() end } end
       package.preload.data = function() return { origin = "file" } end
       local function origin_of(module) return module.origin end
@@ -384,17 +383,15 @@ describe("a module that appears after tables have crossed", function()
       end
       send({})
     ]] .. source)
-    assert.equal("", run.stderr)
-    return run.stdout
   end
 
   it("crosses by name, though it is only data", function()
-    assert.equal("copy\nfile\n", output_of('send((require("data")))'))
+    assert.equal("copy file", output_of('send((require("data")))'))
   end)
 
   it("crosses by name when it has replaced another, and has code", function()
     assert.equal(
-      "copy\nfile\nfile\n",
+      "copy file file",
       output_of([[
         send((require("late")))
         package.loaded.late = { fresh = function() return "new code" end }
@@ -405,7 +402,7 @@ describe("a module that appears after tables have crossed", function()
 
   it("crosses by name when the program has taken over the metatable of package.loaded", function()
     assert.equal(
-      "copy\ncopy\nfile\n",
+      "copy copy file",
       output_of([[
         send({})
         getmetatable(package.loaded).__newindex = rawset
@@ -416,7 +413,7 @@ describe("a module that appears after tables have crossed", function()
 
   it("crosses by name when package.loaded has the program's metatable, which stays", function()
     assert.equal(
-      "copy\ncopy\nfile\ntrue\n",
+      "copy copy file true",
       output_of([[
         local own = {}
         setmetatable(package.loaded, own)

@@ -7,16 +7,12 @@ local OFTEN = 300
 
 -- Globals need a script of their own, since busted gives a spec a proxy for them.
 local function output_of(source)
-  local run = helpers.run_script(([[
-    local pool <close> = luapool.single()
+  return helpers.output_of(([[
     local function often(...)
       for _ = 1, %d do pool:invoke(...) end
       print(pool:invoke(...))
     end
   ]]):format(OFTEN) .. source)
-  assert.equal("", run.stderr)
-  assert.equal(0, run.status)
-  return (run.stdout:gsub("%s+", " "):gsub(" $", ""))
 end
 
 describe("a function that is sent often", function()

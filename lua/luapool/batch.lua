@@ -5,13 +5,15 @@ local chunk = require("luapool.chunk")
 local core = require("luapool.core")
 
 -- Long enough to hide the cost of a task, short enough to share work out evenly.
-local CHUNK_SECONDS = 0.001
+local CHUNK_SECONDS = 0.006
 local LARGEST_CHUNK = 8192
 local LARGEST_GIVEN_CHUNK = 100000 -- items travel on the Lua stack
 local MOST_WORKERS = 1024
 
--- When no chunk finishes for this long, a pool that can grow is given more of them.
+-- When no chunk finishes for this long, a pool that can grow is given more of them. Its chunks have
+-- to be shorter, or computing alone would have it grow.
 local LULL_SECONDS = 0.004
+local CHUNK_SECONDS_WHILE_GROWING = 0.001
 
 ---@class luapool.Chunk: luapool.ChunkOutcome
 ---@field first integer the index of its first item
@@ -28,7 +30,7 @@ local LULL_SECONDS = 0.004
 ---@field workers integer that the pool may have
 ---@field width integer workers that the batch keeps busy now
 ---@field size integer of the next chunk, by measured time
----@field chunk_seconds number
+---@field least_seconds number for a chunk to be worth the copy of its task
 ---@field fixed_size integer?
 ---@field window number
 ---@field flying table<integer, { items: luapool.Items, future: luapool.Future }> by first index
@@ -56,7 +58,7 @@ function Batch.new(call, target, task, source, options)
   -- A limit stops a whole task, so each item has to be one.
   local is_limited = limits.memory_limit > 0 or (settings.time_limit or math.huge) < math.huge
   return setmetatable({
-    chunk_seconds = math.max(CHUNK_SECONDS, 10 * (core.now() - began)),
+    least_seconds = 10 * (core.now() - began),
     target = target:with({ name = settings.name or label or name:sub(1, 200) }),
     plan = {
       task = is_lazy and sealed or task,
@@ -181,7 +183,8 @@ end
 ---@param count integer
 ---@param seconds_per_item number
 function Batch:learn(count, seconds_per_item)
-  local fitting = self.chunk_seconds // (seconds_per_item + 1e-9)
+  local seconds = self.width < self.workers and CHUNK_SECONDS_WHILE_GROWING or CHUNK_SECONDS
+  local fitting = math.max(seconds, self.least_seconds) // (seconds_per_item + 1e-9)
   local grown = math.max(self.size, 4 * count)
   self.size = math.tointeger(math.max(1, math.min(fitting, grown, LARGEST_CHUNK))) or 1
 end

@@ -25,20 +25,27 @@ local function contenders(task_source, count)
   local input = measure.write(("%s/input%d"):format(scratch.path, count), table.concat(lines))
   local plain = ("%s %s %s < %s | cksum"):format(lua, serial, task, input)
   local expected = measure.shell(plain)
-  return runner(("%s scripts/luapool map -j 2 %s < %s | cksum"):format(lua, task, input), expected),
-    runner(plain, expected)
+  local half = ("head -n %d %s | %s %s %s > /dev/null"):format(count // 2, input, lua, serial, task)
+  return {
+    serial = runner(plain, expected),
+    parallel = runner(
+      ("%s scripts/luapool map -j 2 %s < %s | cksum"):format(lua, task, input),
+      expected
+    ),
+    halves = runner(("%s & %s && wait $!"):format(half, half), ""),
+  }
 end
 
-measure.ratio(
-  "map of a million lines over serial",
-  { contenders("return function(line) return line:upper() end", 1000000) },
-  "<= 1.5"
-)
+local short = contenders("return function(line) return line:upper() end", 1000000)
+measure.ratio("map of a million lines over serial", { short.parallel, short.serial }, "<= 1.5")
 
 local slow = "return function(line) local sum = 0 for i = 1, %d do sum = sum + i %% 7 end "
   .. "return line .. sum end"
-local parallel, plain = contenders(slow:format(measure.steps_for(0.001)), 1500)
-measure.ratio("serial over map, 1 ms items", { plain, parallel }, ">= 1.8")
+measure.speed_up(
+  "serial over map, 1 ms items",
+  contenders(slow:format(measure.steps_for(0.001)), 1500),
+  ">= 1.8"
+)
 
 local with, without = measure.side_by_side({
   runner(lua .. [[ -e 'require("luapool")']], ""),

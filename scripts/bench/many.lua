@@ -57,15 +57,24 @@ local function against_luv()
   )
 end
 
+local function burn_each(costs, first, step)
+  for i = first, #costs, step do
+    measure.burn(costs[i])
+  end
+end
+
 local function speed_up(title, costs)
-  measure.ratio(title, {
-    function()
-      for _, cost in ipairs(costs) do
-        measure.burn(cost)
-      end
+  measure.speed_up(title, {
+    serial = function()
+      burn_each(costs, 1, 1)
     end,
-    function()
+    parallel = function()
       assert(pool:map(measure.burn, costs).n == #costs)
+    end,
+    halves = function()
+      local odd = pool:submit(burn_each, costs, 1, 2)
+      pool:invoke(burn_each, costs, 2, 2)
+      odd:get()
     end,
   }, ">= 1.8")
 end
@@ -91,29 +100,20 @@ local function add_up(from, to)
   return total
 end
 
--- Two plain tasks show what the machine has to give at that moment.
 local function fork_join()
   local count, total = 100000000, 5000000050000000
-  local serial, forked, halved = measure.side_by_side({
-    function()
+  measure.speed_up("serial sum against fork/join", {
+    serial = function()
       assert(add_up(1, count) == total)
     end,
-    function()
+    parallel = function()
       assert(pool:invoke(sum, 1, count) == total)
     end,
-    function()
+    halves = function()
       local first = pool:submit(add_up, 1, count // 2)
       assert(pool:invoke(add_up, count // 2 + 1, count) + first:get() == total)
     end,
-  })
-  local against = measure.time(serial) .. " against "
-  measure.report(
-    "serial sum against fork/join",
-    against .. measure.time(forked),
-    serial / forked,
-    ">= 1.6"
-  )
-  measure.report("the same against two halves", against .. measure.time(halved), serial / halved)
+  }, ">= 1.6")
 end
 
 local function stages()

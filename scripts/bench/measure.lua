@@ -3,7 +3,7 @@ local luapool = require("luapool")
 
 local measure = {}
 
-local ROUNDS = tonumber(os.getenv("BENCH_ROUNDS") or "") or 9
+local ROUNDS = tonumber(os.getenv("BENCH_ROUNDS") or "") or 15
 local SAMPLE_SECONDS = 0.06
 
 ---@param values number[]
@@ -39,25 +39,35 @@ local function sample(action)
   return (luapool.now() - began) / calls
 end
 
+---The median figure of each contender.
+---@generic T
+---@param contenders T[]
+---@param rounds integer
+---@param take_figure fun(contender: T): number
+---@return number[]
+function measure.in_turns(contenders, rounds, take_figure)
+  local figures = measure.list(#contenders, function()
+    return {}
+  end)
+  for round = 1, rounds do
+    for i, contender in ipairs(contenders) do
+      figures[i][round] = take_figure(contender)
+    end
+  end
+  return measure.list(#contenders, function(i)
+    return measure.percentile(figures[i], 0.5)
+  end)
+end
+
 ---The median seconds per call of each action.
 ---@param actions function[]
 ---@param rounds? integer
 ---@return number ...
 function measure.side_by_side(actions, rounds)
-  local samples = {}
-  for i, action in ipairs(actions) do
+  for _, action in ipairs(actions) do
     action()
-    samples[i] = {}
   end
-  for round = 1, math.min(rounds or ROUNDS, ROUNDS) do
-    for i, action in ipairs(actions) do
-      samples[i][round] = sample(action)
-    end
-  end
-  for i in ipairs(actions) do
-    samples[i] = measure.percentile(samples[i], 0.5)
-  end
-  return table.unpack(samples)
+  return table.unpack(measure.in_turns(actions, math.min(rounds or ROUNDS, ROUNDS), sample))
 end
 
 ---@param seconds number
@@ -98,6 +108,22 @@ function measure.ratio(title, actions, goal, per)
     measure.time(second / (per or 1))
   )
   measure.report(title, figures, first / second, goal)
+end
+
+---How many times as fast as `serial` the `parallel` action is. `halves` does the same work in two
+---independent halves at once, which shows what the machine has to give at that moment.
+---@param title string
+---@param actions { serial: function, parallel: function, halves: function }
+---@param goal string
+function measure.speed_up(title, actions, goal)
+  local serial, parallel, halves =
+    measure.side_by_side({ actions.serial, actions.parallel, actions.halves })
+  local figures = ("%s against %s; two halves give %.2f"):format(
+    measure.time(serial),
+    measure.time(parallel),
+    serial / halves
+  )
+  measure.report(title, figures, serial / parallel, goal)
 end
 
 ---Submits `count` tasks before it collects any.

@@ -13,44 +13,52 @@ local function sleeping()
   return measure.burn(MILLISECOND)
 end
 
----Tasks a second in the last `window` of `seconds`, with the queue kept full.
-local function throughput(pool, task, seconds, window)
-  local began, done_before, counted_from = luapool.now(), nil, 0
-  while luapool.now() - began < seconds do
+local FIXED_SIZES = { [computing] = { 2, 3, 8 }, [sleeping] = { 20, 40, 60, 120 } }
+
+local function keep_full(pool, task, seconds)
+  local deadline = luapool.now() + seconds
+  while luapool.now() < deadline do
     pool:execute(task)
-    if not done_before and luapool.now() - began >= seconds - window then
-      done_before, counted_from = pool:stats().done, luapool.now()
-    end
   end
-  return (pool:stats().done - done_before) / (luapool.now() - counted_from)
 end
 
-local function best_fixed(task, sizes)
-  local best = 0
-  for _, size in ipairs(sizes) do
-    local pool <close> = luapool.fixed(size, { queue = 64 })
-    best = math.max(best, throughput(pool, task, 1.3, 1))
-  end
-  return best
+---Tasks a second, once the queue is full.
+local function throughput(pool, task)
+  keep_full(pool, task, 0.1)
+  local done_before = pool:stats().done
+  local seconds = measure.once(keep_full, pool, task, 0.3)
+  local done = pool:stats().done - done_before
+  pool:wait_idle()
+  return done / seconds
 end
 
-local best = {
-  [computing] = best_fixed(computing, { 2, 3, 8 }),
-  [sleeping] = best_fixed(sleeping, { 20, 40, 60, 120 }),
-}
-
+---The pool gets 5 s for each task. It then keeps its size, and takes turns with the fixed ones.
 local function autosized(title, ...)
   local pool <close> = luapool.fixed({ queue = 64, autosize = { min = 1, max = 256 } })
-  local rate, last
-  for _, task in ipairs({ ... }) do
-    rate, last = throughput(pool, task, 5, 1), task
+  local task
+  for _, next_task in ipairs({ ... }) do
+    task = next_task
+    keep_full(pool, task, 5)
   end
+  pool:configure({ autosize = false })
+  pool:wait_idle()
+  local pools = { pool }
+  for i, size in ipairs(FIXED_SIZES[task]) do
+    pools[i + 1] = luapool.fixed(size, { queue = 64 })
+  end
+  local rates = measure.in_turns(pools, 5, function(contender)
+    return throughput(contender, task)
+  end)
+  local best = math.max(table.unpack(rates, 2))
   measure.report(
     title,
-    ("%.0f/s on %d threads; best fixed size %.0f/s"):format(rate, pool:stats().core, best[last]),
-    rate / best[last],
+    ("%.0f/s on %d threads; best fixed size %.0f/s"):format(rates[1], pool:stats().core, best),
+    rates[1] / best,
     ">= 0.8"
   )
+  for i = 2, #pools do
+    pools[i]:close()
+  end
 end
 
 autosized("autosize, computing", computing)

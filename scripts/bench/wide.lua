@@ -4,6 +4,7 @@ local luapool = require("luapool")
 local measure = require("scripts.bench.measure")
 
 local COUNT = 500
+local ROUNDS = 9
 local pool <close> = luapool.fixed(2)
 
 local function increment(x)
@@ -43,7 +44,7 @@ local function compare(title, action, floor, count)
   end
   count = count or COUNT
   local cost, least, unit =
-    measure.side_by_side({ action, times(floor or increment, count), tiny }, 5)
+    measure.side_by_side({ action, times(floor or increment, count), tiny }, ROUNDS)
   cost, least, unit = cost / count, least / count, unit / COUNT
   local figures = ("%s; floor %s, tiny task %s"):format(
     measure.time(cost),
@@ -272,7 +273,7 @@ local function sharing()
 end
 
 if arg[1] == "alone" then
-  return print(measure.side_by_side({ tiny }, 5) / COUNT)
+  return print(measure.side_by_side({ tiny }, ROUNDS) / COUNT)
 end
 for _, group in ipairs({ values, functions, options, rejection, composition, sharing }) do
   group()
@@ -280,7 +281,7 @@ end
 if not arg[1] then
   local alone =
     assert(tonumber(measure.shell(("taskset -c 0 %s %s alone"):format(arg[-1], arg[0]))))
-  local unit = measure.side_by_side({ tiny }, 5) / COUNT
+  local unit = measure.side_by_side({ tiny }, ROUNDS) / COUNT
   measure.report(
     "tiny tasks on one CPU",
     ("%s against %s on two"):format(measure.time(alone), measure.time(unit)),

@@ -78,7 +78,9 @@ end)
 
 step("nesting", 6, function()
   return pool:invoke(function()
-    return luapool.fork(double, 1):get() + luapool.worker().pool:invoke("math.abs", -4)
+    local fork = luapool.fork(double, 1)
+    fork:get()
+    return fork:get() + luapool.worker().pool:invoke("math.abs", -4)
   end)
 end)
 

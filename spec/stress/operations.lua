@@ -30,6 +30,14 @@ local function check_error(err)
   end
 end
 
+local function count_leaves(depth)
+  if depth == 0 then
+    return 1
+  end
+  local left = luapool.fork(count_leaves, depth - 1)
+  return count_leaves(depth - 1) + left:get()
+end
+
 -- Each task owns one element of `runs`, so two runs of it would show.
 local function job(runs, slot, behaviour)
   runs[slot] = runs[slot] + 1
@@ -42,7 +50,10 @@ local function job(runs, slot, behaviour)
   elseif behaviour == 3 then
     luapool.sleep(0.00005)
   elseif behaviour == 4 and luapool.worker() then
-    return luapool.fork(math.abs, slot):get()
+    local fork = luapool.fork(math.abs, slot)
+    return fork:get() == fork:get() and slot
+  elseif behaviour == 5 and luapool.worker() and slot % 4 == 0 then
+    return count_leaves(4) == 16 and slot
   end
   return slot
 end
@@ -68,7 +79,7 @@ action(40, function(pool, runs, slot)
   return pool:with(options):submit(job, runs, slot, math.random(6)), true
 end)
 action(20, function(pool, runs, slot)
-  return pool:schedule(math.random() / 2000, job, runs, slot, 0), true
+  return pool:schedule(math.random(0, 1) * math.random() / 2000, job, runs, slot, 0), true
 end)
 action(5, function(pool)
   local series = pool[pick({ "at_fixed_rate", "with_fixed_delay" })](pool, 0, 0.0001, identity)

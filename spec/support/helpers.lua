@@ -101,6 +101,13 @@ function helpers.run_script(source, input)
   return helpers.shell(("exec %s %s"):format(helpers.LUA, path), input)
 end
 
+--- The words that a script prints, which must end well. It has a `pool` of one worker.
+function helpers.output_of(source)
+  local run = helpers.run_script("local pool <close> = luapool.single() " .. source)
+  assert(run.stderr == "" and run.status == 0, ("exit %d: %s"):format(run.status, run.stderr))
+  return (run.stdout:gsub("%s+", " "):gsub(" $", ""))
+end
+
 --- Returns what `call` logs.
 function helpers.logged(call)
   local scratch <close> = helpers.scratch()

@@ -7,9 +7,9 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-/* Sixteen buckets for each power of two put a bucket's middle within 3.2% of its values. */
-#define HISTOGRAM_PRECISION 4
-#define HISTOGRAM_MAGNITUDES 45
+/* With 32 buckets for each power of two, a bucket's middle is within 1.6% of its values. */
+#define HISTOGRAM_PRECISION 5
+#define HISTOGRAM_MAGNITUDES 44
 #define HISTOGRAM_BUCKETS (HISTOGRAM_MAGNITUDES << HISTOGRAM_PRECISION)
 
 typedef _Atomic uint64_t tally_count;

@@ -50,7 +50,8 @@ static struct task *init(struct task *task, struct envelope *envelope) {
   if (!task) return NULL;
   object_retain(envelope);
   for (size_t at = 0; at < offsetof(struct task, rank); at += CACHE_LINE)
-    memset((char *)task + at, 0, CACHE_LINE); /* which compiles to a few stores; the whole does not */
+    memset((char *)task + at, 0,
+           CACHE_LINE); /* which compiles to a few stores; the whole does not */
   future_init(&task->future, &task_type);
   task->envelope = envelope;
   atomic_init(&task->future.pool, envelope->heading.pool);

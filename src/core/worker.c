@@ -146,8 +146,8 @@ static bool may_sleep_on(struct worker *worker, const struct turn *turn) {
   bool is_attended = pool->searching > 0 || pool->idle < pool->threads;
   if (turn->step != STEP_SLEEP || !pool->brisk || !is_attended || pool->has_forked) return false;
   const struct task *oldest = list_is_empty(&pool->queue.ranked) ? queue_next(&pool->queue) : NULL;
-  return oldest && turn->now - oldest->queued_at < BRISK_BACKLOG_AGE &&
-         worker->idle && retirement_time(worker) > turn->now;
+  return oldest && turn->now - oldest->queued_at < BRISK_BACKLOG_AGE && worker->idle &&
+         retirement_time(worker) > turn->now;
 }
 
 static void plan_turn(struct worker *worker, struct turn *turn) {

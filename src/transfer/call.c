@@ -72,7 +72,8 @@ static int address_task(lua_State *L) {
 static struct task *enclose(lua_State *L, struct codec *codec, const struct heading *heading,
                             int function, struct message *payload) {
   struct envelope *envelope = find_envelope(codec, heading, NULL);
-  struct addressing addressing = {codec, heading, envelope ? task_new_from(&codec->spare_task, envelope) : NULL};
+  struct addressing addressing = {codec, heading,
+                                  envelope ? task_new_from(&codec->spare_task, envelope) : NULL};
   if (!addressing.task) {
     lua_pushcfunction(L, address_task);
     lua_pushlightuserdata(L, &addressing);
@@ -119,8 +120,8 @@ static void encode_call(lua_State *L, struct codec *codec, struct heading *headi
 
 /* The last call's function again, with arguments that fit into the task. That asks nothing of Lua's
  * allocator, so nothing has to be kept on the stack. Returns NULL for any other call. */
-static struct task *repeat_call(lua_State *L, struct codec *codec, struct heading *heading, int first,
-                                int last, bool runs_other_code) {
+static struct task *repeat_call(lua_State *L, struct codec *codec, struct heading *heading,
+                                int first, int last, bool runs_other_code) {
   struct frozen *frozen = heading->function = frozen_find_last(L, codec, first);
   if (!frozen) return NULL;
   bool may_load = frozen->names_anything || runs_other_code;
@@ -135,8 +136,9 @@ static struct task *repeat_call(lua_State *L, struct codec *codec, struct headin
   return task;
 }
 
-static __attribute__((noinline)) struct task *compose_call(lua_State *L, struct codec *codec, struct heading *heading, int first,
-                          int last, bool runs_other_code) {
+static __attribute__((noinline)) struct task *compose_call(lua_State *L, struct codec *codec,
+                                                           struct heading *heading, int first,
+                                                           int last, bool runs_other_code) {
   int top = lua_gettop(L);
   struct message payload = {0};
   struct frozen *frozen = frozen_find(L, codec, first, heading->pool == codec->own_pool);

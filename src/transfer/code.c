@@ -179,7 +179,8 @@ struct code *code_recognize(lua_State *L, struct codec *codec, int index) {
   codec_push_table(L, codec, TABLE_CODE_OF_DUMP);
   lua_rawgeti(L, -1, hash(&dump));
   const struct handle *keeper = lua_touserdata(L, -1);
-  struct code *code = keeper && keeper->object && has_dump(keeper->object, &dump) ? keeper->object : NULL;
+  struct code *code =
+      keeper && keeper->object && has_dump(keeper->object, &dump) ? keeper->object : NULL;
   bool is_large = dump.on_heap;
   buffer_free(&dump);
   if (code && (is_large || ++codec->recognitions % SENDS_PER_REMEMBERED_CLOSURE == 0))
@@ -195,7 +196,8 @@ struct code *code_analyse(lua_State *L, struct codec *codec, int index) {
   code->id = unique_number();
   describe_function(L, index, code);
   add_dump(L, index, false, &code->dump);
-  if (code->dump.failed || !read_dump(code, code->dump.bytes, code->dump.size)) raise_out_of_memory(L);
+  if (code->dump.failed || !read_dump(code, code->dump.bytes, code->dump.size))
+    raise_out_of_memory(L);
   codec_make_room(L, codec, TABLE_CODE_OF_DUMP, &codec->dumps, code->dump.size);
   remember_closure(L, codec, index);
   lua_pushinteger(L, hash(&code->dump));

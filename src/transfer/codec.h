@@ -14,12 +14,12 @@ enum codec_table {
   TABLE_FROZEN,          /* weak keys: function -> its record; see transfer/frozen.c */
   TABLE_ORIGINAL_OF,     /* weak values: identity -> the metatable made here */
   TABLE_THAWED,          /* weak values: a frozen function -> its record; its id -> its copy's */
-  TABLE_BORROWED, /* weak values: a loan's id, and its copy's address -> see transfer/loan.c */
-  TABLE_HANDLES,  /* weak values: object -> handle */
+  TABLE_BORROWED,     /* weak values: a loan's id, and its copy's address -> see transfer/loan.c */
+  TABLE_HANDLES,      /* weak values: object -> handle */
   TABLE_CODE_OF_DUMP, /* by its hash */
-  TABLE_FACTORIES,      /* code id -> chunk that makes its closures */
-  TABLE_NAMES,          /* see transfer/exports.h */
-  TABLE_STANDARD,       /* name -> the standard global that is known to be unchanged */
+  TABLE_FACTORIES,    /* code id -> chunk that makes its closures */
+  TABLE_NAMES,        /* see transfer/exports.h */
+  TABLE_STANDARD,     /* name -> the standard global that is known to be unchanged */
   TABLE_WORKER_GLOBALS, /* the globals as `init` left them */
   TABLE_SHARED,         /* parcel -> its value here, and a keeper; see transfer/shared.c */
   TABLE_LENT,           /* loan -> its string, and the string's address -> the loan */

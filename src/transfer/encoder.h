@@ -156,7 +156,8 @@ static inline char *put_integer(char *at, lua_State *L, int index) {
   return put_tagged(at, TAG_INTEGER, &(lua_Integer){lua_tointeger(L, index)}, sizeof(lua_Integer));
 }
 
-static inline __attribute__((always_inline)) char *put_other_scalar(char *at, lua_State *L, int index, int type) {
+static inline __attribute__((always_inline)) char *put_other_scalar(char *at, lua_State *L,
+                                                                    int index, int type) {
   if (type == LUA_TNUMBER) {
     return put_tagged(at, TAG_FLOAT, &(lua_Number){lua_tonumber(L, index)}, sizeof(lua_Number));
   }

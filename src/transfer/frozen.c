@@ -158,7 +158,8 @@ static void thaw(lua_State *L, struct codec *codec, const struct frozen *frozen)
 }
 
 /* With the function on top. */
-static void remember_thawed(lua_State *L, struct codec *codec, uint64_t id, const struct frozen *own) {
+static void remember_thawed(lua_State *L, struct codec *codec, uint64_t id,
+                            const struct frozen *own) {
   lua_pushvalue(L, -1);
   codec_replace_table(L, codec, TABLE_LAST_THAWED);
   codec->last_thawed = id;

@@ -71,7 +71,8 @@ bool handle_is_usable(const struct handle *handle) {
   return handle->object && !handle->codec->closed && handle->generation == process_generation();
 }
 
-static __attribute__((noinline)) _Noreturn void raise_unusable(lua_State *L, const struct handle *handle) {
+static __attribute__((noinline)) _Noreturn void raise_unusable(lua_State *L,
+                                                               const struct handle *handle) {
   const char *kind = handle_kind_names[handle->kind];
   if (handle->generation == process_generation())
     raise_usage(L, "this %s has been finalized", kind);

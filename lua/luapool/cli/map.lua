@@ -12,7 +12,7 @@ local progress = require("luapool.progress")
 local map = {}
 
 local STDIN = 0
-local BLOCK_SECONDS = 0.004
+local BLOCK_SECONDS = 0.012
 local LARGEST_BLOCK = 16384
 local LOOK_SECONDS = 0.04
 local LONGEST_SHOWN_ITEM = 100
