@@ -69,7 +69,9 @@ static bool await_success(lua_State *L, const struct handle *handle) {
 }
 
 static int push_results(lua_State *L, const struct handle *handle) {
-  return transfer_decode(L, handle->codec, future_result(handle->object), DECODE_RESULT);
+  const struct message *result = future_result(handle->object);
+  if (transfer_push_scalars(L, result)) return (int)result->value_count;
+  return transfer_decode(L, handle->codec, result, DECODE_RESULT);
 }
 
 static bool has_run_here(const struct handle *handle) {

@@ -14,6 +14,7 @@ struct run {
   struct outcome *outcome;
   int description; /* a registry reference to what `before` got, once it has returned */
   bool has_hooks;
+  bool has_path;
 };
 
 static void push_description_of(lua_State *L, const struct run *run) {
@@ -79,19 +80,39 @@ static struct future *future_to_follow(lua_State *L, const struct task *task, in
   return task->stage == STAGE_FINALLY ? task->input : NULL;
 }
 
+/* With the results from slot 2 on. */
+static void hand_in(lua_State *L, struct run *run) {
+  const struct task *task = run->task;
+  int last = lua_gettop(L);
+  if (last > LUA_MINSTACK / 2) luaL_checkstack(L, LUA_MINSTACK, "too many results");
+  run->outcome->followed = object_retain(future_to_follow(L, task, 2));
+  if (run->outcome->followed || task_is_series(task)) return;
+  struct encoding results = {.first = 2, .count = last - 1, .noun = "result", .is_numbered = true};
+  transfer_encode(L, &run->interpreter->codec, &results, &run->outcome->result);
+}
+
+static bool is_inline(const struct run *run) {
+  const struct interpreter *interpreter = run->interpreter;
+  return task_heading(run->task)->sender == interpreter->codec.id && interpreter->activation->outer;
+}
+
+/* Applying the path that it already has would undo what the task outside has changed since. */
+static bool has_path(const struct run *run) {
+  const struct codec *codec = &run->interpreter->codec;
+  const struct search_path *path = task_heading(run->task)->search_path;
+  return !path || !run->interpreter->worker ||
+         (path == codec->search_path && (is_inline(run) || search_path_is_unchanged(codec)));
+}
+
 /* Slot 1 keeps the function, which the codec may remember, alive through its own tail calls. */
 static int run_body(lua_State *L) {
   struct run *run = lua_touserdata(L, 1);
   struct task *task = run->task;
   struct codec *codec = &run->interpreter->codec;
   const struct heading *heading = task_heading(task);
-  bool is_inline = heading->sender == codec->id && run->interpreter->activation->outer;
-  /* Applying the path that it already has would undo what the task outside has changed since. */
-  bool has_path =
-      !heading->search_path || (is_inline && heading->search_path == codec->search_path);
-  if (!has_path && run->interpreter->worker) search_path_apply(L, codec, heading->search_path);
+  if (!run->has_path) search_path_apply(L, codec, heading->search_path);
   if (run->has_hooks) run_before(L, run);
-  int count = driver_push_call(L, codec, task, is_inline ? CALL_INLINE : CALL_RUN);
+  int count = driver_push_call(L, codec, task, is_inline(run) ? CALL_INLINE : CALL_RUN);
   /* A handle to the worker's own pool does not keep it running, but the payload's mention does.
    * And a borrowed string may be going back in the result. */
   bool is_needed = task_is_series(task) || task->payload.has_handles || task->payload.has_loans;
@@ -103,13 +124,35 @@ static int run_body(lua_State *L) {
   }
   lua_copy(L, 2, 1);
   lua_call(L, count - 1, LUA_MULTRET);
-  int last = lua_gettop(L);
-  if (last > LUA_MINSTACK / 2) luaL_checkstack(L, LUA_MINSTACK, "too many results");
-  run->outcome->followed = object_retain(future_to_follow(L, task, 2));
-  if (run->outcome->followed || task_is_series(task)) return 0;
-  struct encoding results = {.first = 2, .count = last - 1, .noun = "result", .is_numbered = true};
-  transfer_encode(L, codec, &results, &run->outcome->result);
+  hand_in(L, run);
   return 0;
+}
+
+static int end_plain_call(lua_State *L) {
+  hand_in(L, lua_touserdata(L, 1));
+  return 0;
+}
+
+/* With the message handler on top. A plain call is set up without anything that could raise, and so
+ * needs no protected frame around its own. Returns the status. */
+static int call(lua_State *L, struct run *run, int handler) {
+  const struct task *task = run->task;
+  bool may_be_plain =
+      run->has_path && !run->has_hooks && task->stage == STAGE_NONE && !task_is_series(task);
+  lua_pushcfunction(L, end_plain_call);
+  lua_pushlightuserdata(L, run);
+  int first = handler + 3;
+  if (!may_be_plain || !call_push_plain(L, &run->interpreter->codec, task, is_inline(run))) {
+    lua_settop(L, handler);
+    lua_pushcfunction(L, run_body);
+    lua_pushlightuserdata(L, run);
+    return lua_pcall(L, 1, 0, handler);
+  }
+  int status = lua_pcall(L, (int)task->payload.value_count, LUA_MULTRET, handler);
+  int count = lua_gettop(L) - first + 1;
+  if (status != LUA_OK || transfer_encode_inline(L, first, count, &run->outcome->result))
+    return status;
+  return lua_pcall(L, 1 + count, 0, handler);
 }
 
 /* What a failed task leaves in the worker would leave later tasks no room. */
@@ -129,9 +172,8 @@ static void perform(lua_State *L, struct run *run) {
   struct interpreter *interpreter = run->interpreter;
   int top = lua_gettop(L);
   lua_pushcfunction(L, engine_handle_error);
-  lua_pushcfunction(L, run_body);
-  lua_pushlightuserdata(L, run);
-  bool failed = lua_pcall(L, 1, 0, top + 1) != LUA_OK;
+  run->has_path = has_path(run);
+  bool failed = call(L, run, top + 1) != LUA_OK;
   bool was_stopped = activation_is_stopping(interpreter);
   if (failed && was_stopped) interrupt_log_cleanup_error(L, interpreter);
   if (failed && !was_stopped) {
@@ -165,7 +207,7 @@ void driver_run(struct task *task, void *where, struct outcome *outcome) {
   const struct worker *worker = interpreter->worker;
   const struct setup *setup = pool->traits.setup;
   struct run run = {interpreter, task, outcome, LUA_NOREF,
-                    worker && worker->pool == pool && setup->has_task_hooks};
+                    .has_hooks = worker && worker->pool == pool && setup->has_task_hooks};
   struct search_path *current = interpreter->codec.search_path;
   const struct search_path *path = task_heading(task)->search_path;
   void *outer_path = where && worker && path && path != current ? object_retain(current) : NULL;

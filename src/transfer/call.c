@@ -170,3 +170,8 @@ int call_push(lua_State *L, struct codec *codec, const struct task *task, enum c
   if (frozen && use != CALL_COPY) frozen_push(L, codec, frozen, use == CALL_INLINE);
   return (frozen != NULL) + transfer_decode(L, codec, &task->payload, decoding);
 }
+
+bool call_push_plain(lua_State *L, const struct codec *codec, const struct task *task, bool is_inline) {
+  const struct frozen *frozen = task_heading(task)->function;
+  return frozen && frozen_push_last(L, codec, frozen, is_inline) && transfer_push_scalars(L, &task->payload);
+}

@@ -472,6 +472,14 @@ int transfer_decode(lua_State *L, struct codec *codec, const struct message *mes
   return count;
 }
 
+bool transfer_push_scalars(lua_State *L, const struct message *message) {
+  const char *at = message_bytes(message);
+  uint32_t left = message->value_count;
+  if (left > FEW_SCALARS) return false;
+  for (; left > 0 && *at <= TAG_FLOAT; left--) at = push_simple(L, at);
+  return left == 0;
+}
+
 static int decode_owned(lua_State *L) {
   return transfer_decode(L, codec_find(L), lua_touserdata(L, 1), DECODE_RESULT);
 }
