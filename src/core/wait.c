@@ -8,7 +8,8 @@ enum { AWAKE, WOKEN, SLEEPING, PARKED };
 #define SPIN_TIME (50 * MICROSECOND)
 #define SPIN_TIME_BEFORE_YIELD (12 * MICROSECOND)
 #define POLLS_PER_CLOCK_READ 8
-#define LOCK_ATTEMPTS 100
+#define LOCK_ATTEMPTS 60
+#define LOCK_YIELDS 4
 
 /* A signal ends a sleep at once; this bounds the delay when it comes just before one. */
 #define POLL_INTERVAL (100 * MILLISECOND)
@@ -101,10 +102,16 @@ void sleepers_wake_all(struct link *list) {
   while (!list_is_empty(list)) sleepers_wake_one(list);
 }
 
+/* With more threads than CPUs, the holder is often waiting for one. If everyone went to sleep
+ * meanwhile, each would have to be woken in turn. */
 void lock_contended(pthread_mutex_t *mutex) {
   for (int i = 0; i < LOCK_ATTEMPTS && wait_may_spin(); i++) {
     platform_relax();
     platform_relax();
+    if (pthread_mutex_trylock(mutex) == 0) return;
+  }
+  for (int i = 0; i < LOCK_YIELDS; i++) {
+    sched_yield();
     if (pthread_mutex_trylock(mutex) == 0) return;
   }
   pthread_mutex_lock(mutex);

@@ -171,7 +171,9 @@ int call_push(lua_State *L, struct codec *codec, const struct task *task, enum c
   return (frozen != NULL) + transfer_decode(L, codec, &task->payload, decoding);
 }
 
-bool call_push_plain(lua_State *L, const struct codec *codec, const struct task *task, bool is_inline) {
+bool call_push_plain(lua_State *L, const struct codec *codec, const struct task *task,
+                     bool is_inline) {
   const struct frozen *frozen = task_heading(task)->function;
-  return frozen && frozen_push_last(L, codec, frozen, is_inline) && transfer_push_scalars(L, &task->payload);
+  return frozen && frozen_push_last(L, codec, frozen, is_inline) &&
+         transfer_push_scalars(L, &task->payload);
 }

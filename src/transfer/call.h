@@ -20,7 +20,8 @@ int call_push(lua_State *L, struct codec *codec, const struct task *task, enum c
 
 /* The same for a function that is at hand and a few scalars, without raising. Otherwise it returns
  * false, and may have pushed some of them. */
-bool call_push_plain(lua_State *L, const struct codec *codec, const struct task *task, bool is_inline);
+bool call_push_plain(lua_State *L, const struct codec *codec, const struct task *task,
+                     bool is_inline);
 
 /* Lets go of the envelopes that are kept for the next tasks. */
 void call_forget_envelopes(struct codec *codec);

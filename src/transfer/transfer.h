@@ -46,12 +46,13 @@ enum decoding {
 int transfer_decode(lua_State *L, struct codec *codec, const struct message *message,
                     enum decoding decoding);
 
-/* The same for up to FEW_SCALARS scalars, for which the caller has room. Never raises. For any other
- * message it returns false, and may have pushed some of them. */
+/* The same for up to FEW_SCALARS scalars, for which the caller has room. Never raises. For any
+ * other message it returns false, and may have pushed some of them. */
 #define FEW_SCALARS 6
 bool transfer_push_scalars(lua_State *L, const struct message *message);
 
-/* As transfer_decode, for a message that the caller owns, which is cleared even if decoding raises. */
+/* As transfer_decode, for a message that the caller owns, which is cleared even if decoding raises.
+ */
 int transfer_decode_and_clear(lua_State *L, struct codec *codec, struct message *message);
 
 /* A message of one string, made without a Lua state. Returns false without memory. */
