@@ -73,6 +73,33 @@ describe("future:on_done", function()
     assert.equal(16000, called)
   end)
 
+  it("keeps a callback that a finalizer adds as the last of many is called", function()
+    prints(
+      "0\t1\n",
+      [[
+      local done, is_armed, calls = luapool.all({}), false, 0
+      local function add_callback(self)
+        if is_armed then
+          done:on_done(function() calls = calls + 1 end)
+        else
+          setmetatable({}, getmetatable(self))
+        end
+      end
+      for _ = 1, 5000 do done:on_done(type) end
+      done:on_done(function()
+        setmetatable({}, { __gc = add_callback })
+        collectgarbage("incremental", 1, 1000, 40)
+        collectgarbage()
+        is_armed = true
+      end)
+      done:on_done(type)
+      luapool.dispatch()
+      collectgarbage()
+      print(luapool.dispatch(), calls)
+    ]]
+    )
+  end)
+
   it("is called for a task that shutdown_now cancels", function()
     local pool, status = testing.pool(), nil
     pool:schedule(math.huge, print):on_done(function(future)

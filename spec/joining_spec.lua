@@ -93,95 +93,52 @@ describe("a fork that has been joined", function()
     end)
     assert.same({ 7, 7 }, { sent[1]:get(), sent[2] })
   end)
+
+  it("equals a copy that was sent while it was being joined", function()
+    assert.resolves_to(
+      testing.pool({ max = 1 }):submit(function()
+        local state, channel = luapool.worker().state, luapool.channel()
+        state.fork = luapool.fork(function()
+          channel:send(luapool.worker().state.fork)
+        end)
+        state.fork:get()
+        return channel:receive(0) == state.fork
+      end),
+      true
+    )
+  end)
 end)
 
 describe("a worker that waits for a stolen fork", function()
-  local function await_count(counter, count)
-    helpers.eventually(function()
-      return counter:get() >= count
-    end)
-  end
-
-  -- No task here waits for its fork before another worker has started that.
-  local function hand_down(started, level, last, delay)
+  ---The fork at level 2 leaves one of its own behind, which ends only after level 1 has gone on.
+  local function search(level, started, stop, ending)
     started:add()
-    if level == last then
-      return { luapool.thread_name() }
-    end
-    luapool.sleep(level == last - 1 and delay or 0)
-    local fork = luapool.fork(hand_down, started, level + 1, last, delay)
-    await_count(started, level + 1)
-    local names = fork:get()
-    table.insert(names, 1, luapool.thread_name())
-    return names
-  end
-
-  for when, delay in pairs({ ["at once"] = 0, ["much later"] = 0.02 }) do
-    it("runs the forks with which that recurses " .. when, function()
-      local pool = testing.pool({ max = 2 })
-      local names = pool:submit(hand_down, luapool.counter(), 1, 5, delay):get(PATIENCE)
-      assert.same({ names[1], names[2], names[1], names[2], names[1] }, names)
-      assert.not_equal(names[1], names[2])
-      local stats = pool:stats()
-      assert.same({ 4, 5, 5 }, { stats.steals, stats.submitted, stats.done })
-    end)
-  end
-
-  ---The status, after a while, of a fork that the stolen one makes with these arguments.
-  local function status_of_descendant(is_same_function, ...)
-    local function work(level, started, arguments)
-      if level == 1 then
-        local fork = luapool.fork(work, 2, started, arguments)
-        await_count(started, 1)
-        return fork:get()
-      elseif level == 2 then
-        started:add()
-        local descendant = luapool.fork(is_same_function and work or type, 3, arguments)
-        descendant:wait(0.05)
-        return descendant:status()
-      end
-    end
-    return testing.pool({ max = 2 }):submit(work, 1, luapool.counter(), { ... }):get(PATIENCE)
-  end
-
-  it("leaves a fork of another function alone", function()
-    assert.equal("pending", status_of_descendant(false))
-  end)
-
-  for name, make in pairs({
-    ["a channel"] = luapool.channel,
-    ["a promise"] = luapool.promise,
-    ["a store"] = luapool.store,
-    ["a share of a channel"] = function()
-      return luapool.share({ luapool.channel() })
-    end,
-  }) do
-    it("leaves a fork alone that might wait on " .. name, function()
-      assert.equal("pending", status_of_descendant(true, make()))
-    end)
-  end
-
-  it("leaves a fork alone that is older than the one that it waits for", function()
-    local pool, forks, gate = testing.pool({ max = 2 }), luapool.channel(), luapool.promise()
-    local waiter = pool:submit(function()
-      local fork = forks:receive()
-      helpers.eventually(function()
-        return fork:status() ~= "pending"
+    if level == 3 then
+      return helpers.eventually(function()
+        return stop:get() == 1
       end)
-      fork:get()
-      gate:get()
-    end)
-    local function work(output)
-      if not output then
-        return luapool.sleep(0.05)
-      end
-      local older, awaited = luapool.fork(work), luapool.fork(work)
-      output:send(awaited)
-      awaited:get()
-      return older:status()
     end
-    assert.resolves_to(pool:submit(work, forks), "pending")
-    gate:resolve()
-    assert.resolves_to(waiter)
-  end)
+    local fork = luapool.fork(search, level + 1, started, stop, ending)
+    if level == 2 then
+      fork:wait(0.05)
+      return ending(fork:status(), 0)
+    end
+    helpers.eventually(function()
+      return started:get() >= 2
+    end)
+    local succeeded, outcome = fork:result()
+    stop:set(1)
+    return succeeded and outcome or outcome.value
+  end
+
+  for how, ending in pairs({ returns = pools.echo, fails = error }) do
+    it(("goes on when that %s, having left its forks alone"):format(how), function()
+      local pool = testing.pool({ max = 2 })
+      assert.resolves_to(
+        pool:submit(search, 1, luapool.counter(), luapool.counter(), ending),
+        "pending"
+      )
+      assert.is_true(pool:wait_idle(PATIENCE))
+    end)
+  end
 end)

@@ -37,6 +37,14 @@ function Watcher:add(future, callback)
   self.waiting = waiting
 end
 
+---@package
+function Watcher:shrink()
+  local callbacks, futures, free_tickets = {}, {}, {}
+  if self.waiting == 0 then -- making those may have run a finalizer that added a callback
+    self.callbacks, self.futures, self.free_tickets = callbacks, futures, free_tickets
+  end
+end
+
 ---Runs only what was due at the start, so callbacks that add callbacks cannot starve a loop.
 ---@package
 ---@param timeout number
@@ -52,7 +60,7 @@ function Watcher:dispatch(timeout)
     callbacks[ticket], futures[ticket] = nil, nil
     self.free_tickets[waiting], self.waiting = ticket, waiting - 1
     if waiting == 1 and #self.free_tickets > MOST_IDLE_TICKETS then
-      self.callbacks, self.futures, self.free_tickets = {}, {}, {}
+      self:shrink()
     end
     callback(future)
   end

@@ -84,9 +84,10 @@ int future_get(lua_State *L) {
   struct handle *handle = check_self_kind(L, OBJECT_FUTURE);
   bool is_first_use = handle->state == HANDLE_UNUSED;
   handle_object(L, handle);
+  if (is_first_use) handle->state = HANDLE_JOINING;
   if (!await_success(L, handle)) raise_top(L);
   int count = push_results(L, handle);
-  if (is_first_use && has_run_here(handle)) handle_make_receipt(handle);
+  if (handle->state == HANDLE_JOINING && has_run_here(handle)) handle_make_receipt(handle);
   return count;
 }
 

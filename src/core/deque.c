@@ -30,36 +30,8 @@ static void announce_fork(struct pool *pool) {
   pool_unlock(pool);
 }
 
-static bool has_same_name(const struct task *left, const struct task *right) {
-  return task_heading(left)->label == task_heading(right)->label ||
-         strcmp(task_name(left), task_name(right)) == 0;
-}
-
-static bool may_lead_to_wait(const struct object *object) {
-  enum object_kind kind = object ? object->type->kind : OBJECT_INTERNAL;
-  if (kind == OBJECT_SHARE) return ((const struct parcel *)object)->message.has_handles;
-  return kind != OBJECT_INTERNAL && kind != OBJECT_ARRAY && kind != OBJECT_COUNTER;
-}
-
-/* A task's forks of its own function are pieces of its work. One that was given a channel or a
- * future is left out: it might wait for what its helper would only do afterwards. */
-static bool recurses(const struct worker *worker, const struct task *fork) {
-  const struct task *parent = worker->nested ? worker->nested->task : worker->task;
-  for (size_t i = 0; fork->payload.has_handles && i < fork->payload.object_count; i++) {
-    if (may_lead_to_wait(message_object(&fork->payload, i))) return false;
-  }
-  return parent && has_same_name(parent, fork);
-}
-
-static void wake_helpers(struct pool *pool) {
-  pool_lock(pool);
-  sleepers_wake_all(&pool->helpers);
-  pool_unlock(pool);
-}
-
 enum admission worker_fork(struct worker *worker, struct task *task) {
   struct pool *pool = worker->pool;
-  task->recurses = recurses(worker, task);
   latch_close(&worker->latch);
   bool accepts = pool_accepts_from(pool, worker);
   if (accepts) {
@@ -71,10 +43,7 @@ enum admission worker_fork(struct worker *worker, struct task *task) {
     list_append(&worker->deque, &task->link);
     tally_add(&worker->tally.counters[TALLY_SUBMITTED], 1);
   }
-  bool is_awaited = worker->has_helpers && task->recurses;
-  if (is_awaited) worker->has_helpers = false;
   latch_open(&worker->latch);
-  if (is_awaited) wake_helpers(pool);
   if (pool->wants_forks || !pool->has_forked) announce_fork(pool);
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }
@@ -111,31 +80,6 @@ struct task *worker_steal(struct worker *thief) {
   for (struct link *link = thief->link.next; !task && link != &thief->link; link = link->next) {
     if (link != &pool->workers) task = worker_take_fork(worker_at(link), false);
   }
-  if (task) tally_add(&thief->tally.counters[TALLY_STEALS], 1);
-  return task;
-}
-
-/* A thread's stamps never go back, so the forks that are newer than the start of a task which is
- * still running were made during it. Those before them are few, unless they are no use anyway. */
-static struct link *find_descendant(struct worker *runner, const struct task *awaited) {
-  struct link *link = runner->deque.next;
-  for (int i = 0; i < NESTING_LIMIT && link != &runner->deque; i++, link = link->next) {
-    const struct task *fork = task_at(link);
-    if (fork->recurses && fork->queued_at > awaited->started_at) return link;
-  }
-  return NULL;
-}
-
-struct task *worker_steal_descendant(struct worker *thief, const struct task *awaited) {
-  struct worker *runner =
-      future_status(&awaited->future) == FUTURE_RUNNING ? awaited->worker : NULL;
-  if (!runner || runner == thief || awaited->future.pool != thief->pool) return NULL;
-  latch_close(&runner->latch);
-  bool is_running = future_status(&awaited->future) == FUTURE_RUNNING;
-  struct link *link = is_running ? find_descendant(runner, awaited) : NULL;
-  struct task *task = link ? unlink_fork(link) : NULL;
-  runner->has_helpers |= !task;
-  latch_open(&runner->latch);
   if (task) tally_add(&thief->tally.counters[TALLY_STEALS], 1);
   return task;
 }

@@ -1,6 +1,5 @@
 /* Nested waits. A worker that waits for a future runs the unstarted tasks of its own pool that the
- * future depends on, so that tasks can wait for tasks even on one worker. It runs no others, but
- * for the forks with which a needed fork recurses on another worker. */
+ * future depends on, and no others, so that tasks can wait for tasks even on one worker. */
 #include "core/needs.h"
 #include "core/worker.h"
 
@@ -37,15 +36,6 @@ static bool is_over(const struct join *join) {
   return join->result != JOIN_SETTLED || future_is_settled(join->future);
 }
 
-/* Takes the reference that the task's list had. */
-static void run_taken(struct join *join, struct task *task) {
-  struct worker *worker = join->worker;
-  if (task_start(task, worker, platform_stamp()))
-    task_run_nested(task, worker->pool->driver, join->where);
-  object_release(task);
-  if (join->wait->is_interrupted(join->wait->context)) join->result = JOIN_INTERRUPTED;
-}
-
 static bool try_to_run(struct join *join, struct task *task) {
   struct worker *worker = join->worker;
   if (future_status(&task->future) != FUTURE_PENDING || task->future.pool != worker->pool)
@@ -55,7 +45,10 @@ static bool try_to_run(struct join *join, struct task *task) {
     return true;
   }
   if (!take(worker, task)) return false;
-  run_taken(join, task);
+  if (task_start(task, worker, platform_stamp()))
+    task_run_nested(task, worker->pool->driver, join->where);
+  object_release(task);
+  if (join->wait->is_interrupted(join->wait->context)) join->result = JOIN_INTERRUPTED;
   return true;
 }
 
@@ -81,20 +74,6 @@ static bool run_needed(struct join *join) {
     needs_broadcast |= task->pinned;
   }
   return ran || (needs_broadcast && !is_over(join) && run_own_mail(join));
-}
-
-static bool run_descendant(struct join *join) {
-  struct worker *worker = join->worker;
-  struct task *task = NULL;
-  if (is_over(join) || worker->depth >= NESTING_LIMIT || !worker->pool->has_forked) return false;
-  pool_lock(worker->pool);
-  for (size_t i = needs_count(&join->needs); !task && i > 0; i--) {
-    const struct task *needed = needs_task(&join->needs, i - 1);
-    if (needed->deque_owner) task = worker_steal_descendant(worker, needed);
-  }
-  pool_unlock(worker->pool);
-  if (task) run_taken(join, task);
-  return task != NULL;
 }
 
 /* Under the graph lock. Lets whoever waits for one of this worker's tasks see what that needs in
@@ -123,7 +102,7 @@ static void help_or_sleep(struct join *join) {
   if (enlisted) needs_find(&join->needs, join->future);
   graph_unlock();
   if (is_watched && !join->has_announced) needs_announce(&join->needs);
-  bool ran = !is_over(join) && (run_needed(join) || run_descendant(join));
+  bool ran = !is_over(join) && run_needed(join);
   join->has_announced = !ran; /* what ran has shown its own waits in place of this one */
   needs_forget(&join->needs);
   if (!ran && !is_over(join) && wait_spin_then_sleep(join->wait) != WAIT_READY) {

@@ -16,11 +16,8 @@ static struct future *next_source(struct visit *visit) {
 }
 
 static void add(struct needs *needs, struct future *future) {
-  enum future_status status = future_status(future);
-  struct task *task = task_of(future);
-  bool counts =
-      task && (status == FUTURE_PENDING || (status == FUTURE_RUNNING && task->deque_owner));
-  void **slot = counts ? buffer_extend(&needs->tasks, sizeof *slot) : NULL;
+  void *task = future_status(future) == FUTURE_PENDING ? task_of(future) : NULL;
+  void **slot = task ? buffer_extend(&needs->tasks, sizeof task) : NULL;
   if (slot) *slot = object_retain(task);
 }
 

@@ -42,7 +42,6 @@ struct task {
   bool counted; /* it is in `submitted`, and not yet in an ending */
   struct link link;
   _Atomic uint8_t place;
-  bool recurses; /* a fork that workers which wait for its ancestors may run: see deque.c */
 
   /* Written by the runner before it starts the task. */
   atomic_bool stop;      /* raised by whoever stops it, lowered by the runner when it reacts */

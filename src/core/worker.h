@@ -48,7 +48,6 @@ struct worker {
   struct latch latch;
   struct link deque; /* its forks, the newest last */
   struct nested_run *nested;
-  bool has_helpers; /* they wait for one of its tasks, and want to hear when that recurses */
 
   atomic_size_t heap_bytes;
   struct tally tally;
@@ -82,10 +81,6 @@ void worker_serve(struct worker *worker);
 enum admission worker_fork(struct worker *worker, struct task *task);
 struct task *worker_take_fork(struct worker *worker, bool newest);
 struct task *worker_steal(struct worker *thief);
-
-/* Under the pool's lock, for a worker that waits for a running fork: the oldest of the forks with
- * which that has recursed. If there is none, the next one wakes the pool's helpers. */
-struct task *worker_steal_descendant(struct worker *thief, const struct task *awaited);
 bool worker_remove_fork(struct task *task);
 
 /* Under the pool's lock: finds another worker for the forks that are left, if there are any. */

@@ -8,8 +8,9 @@
 
 enum handle_state {
   HANDLE_PLAIN,
-  HANDLE_UNUSED, /* a fork's, for which nobody has called handle_object */
-  HANDLE_RECEIPT /* see handle_make_receipt; the object is the task's envelope */
+  HANDLE_UNUSED,  /* a fork's, for which nobody has called handle_object */
+  HANDLE_JOINING, /* only a `get` has, which is under way */
+  HANDLE_RECEIPT  /* see handle_make_receipt; the object is the task's envelope */
 };
 
 struct handle {
