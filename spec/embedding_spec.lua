@@ -1,10 +1,11 @@
 local helpers = require("spec.support.helpers")
 local stopping = require("spec.support.stopping")
 
-local function embed(source, threads, rounds)
+local function embed(source, threads, rounds, prelude)
   local scratch <close> = helpers.scratch()
   local tools = assert(os.getenv("LUAPOOL_TEST_TOOLS"), "LUAPOOL_TEST_TOOLS is not set")
-  local script = scratch.file("script.lua", 'local luapool = require("luapool"); ' .. source)
+  local script =
+    scratch.file("script.lua", (prelude or "") .. ' local luapool = require("luapool"); ' .. source)
   local program = helpers.quote(tools .. "/embed")
   return helpers.shell(("exec %s %s %d %d"):format(program, script, threads or 1, rounds or 1))
 end
@@ -265,6 +266,44 @@ describe("a child after fork", function()
       end
       stop:add()
     ]])
+    )
+  end)
+end)
+
+describe("a program with an allocator of its own", function()
+  local DROP_TWO = [[
+    local pool, reports = nil, luapool.channel()
+    pool = luapool.single({ on_error = function(err) print(err.value); reports:send(true) end })
+    local function drop(future, timeout)
+      future[1]:wait()
+      future[1] = nil
+      collectgarbage()
+      print(reports:receive(timeout))
+    end
+    local earlier = { pool:submit(error, "earlier", 0) }
+    print(replace_allocator(%s))
+    drop({ pool:submit(error, "later", 0) })
+    drop(earlier, %s)
+  ]]
+
+  it("keeps it, and hears of failures as their futures are collected", function()
+    assert_prints(
+      "true\nlater\ntrue\nearlier\ntrue\n",
+      embed(DROP_TWO:format(false, nil), 1, 1, "replace_allocator()")
+    )
+  end)
+
+  it("can put it in front of the present one at any time", function()
+    assert_prints("false\nlater\ntrue\nearlier\ntrue\n", embed(DROP_TWO:format(true, nil)))
+  end)
+
+  -- The few bytes that count the handles which were freed unseen are lost.
+  local it_may_leak = stopping.SANITIZER == "address" and pending or it
+
+  it_may_leak("can replace the present one, and hears of earlier futures at the end", function()
+    assert_prints(
+      "false\nlater\ntrue\nnil\ttimeout\nearlier\n",
+      embed(DROP_TWO:format(false, 0.01))
     )
   end)
 end)

@@ -109,6 +109,46 @@ describe("a fork that has been joined", function()
   end)
 end)
 
+describe("a future whose small result has been fetched", function()
+  it("stays what it was", function()
+    local pool = testing.pool({ max = 1 })
+    local view = pool:with({ name = "sum", context = { user = "ann" }, time_limit = 60 })
+    local futures = {}
+    for i = 1, 8 do
+      futures[i] = view:submit(math.abs, -i)
+    end
+    pool:broadcast(type, 1):get(PATIENCE)
+    pool:invoke(type, 1) -- by when the worker has let go of them
+    for i, future in ipairs(futures) do
+      assert.equal(i, future:get())
+    end
+    assert.same({ 1, 1 }, { futures[1]:get(), futures[1]:get(0) })
+    assert.same({ true, 2 }, { futures[2]:result() })
+    assert.matches("task sum in pool", tostring(futures[3]))
+    assert.resolves_to(futures[4]:and_then(luapool.context), { user = "ann" })
+    assert.equal(0, futures[5]:delay())
+    assert.is_false(futures[6] == futures[7])
+    assert.is_true(pool:invoke(pools.echo, futures[7]) == futures[7])
+    pool:close()
+    assert.resolves_to(futures[8]:timeout(1), 8)
+  end)
+end)
+
+describe("a future that dies with its owner", function()
+  it("serves the owner's finalizer, whichever is older", function()
+    local pool, seen = testing.pool(), {}
+    local Owner = {
+      __gc = function(self)
+        seen[#seen + 1] = self.future:get()
+      end,
+    }
+    setmetatable({ future = pool:submit(math.abs, -1) }, Owner)
+    setmetatable({}, Owner).future = pool:submit(math.abs, -1)
+    collectgarbage()
+    assert.same({ 1, 1 }, seen)
+  end)
+end)
+
 describe("a worker that waits for a stolen fork", function()
   ---The fork at level 2 leaves one of its own behind, which ends only after level 1 has gone on.
   local function search(level, started, stop, ending)

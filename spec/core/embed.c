@@ -3,7 +3,7 @@
  *   embed SCRIPT [THREADS [ROUNDS]]
  *
  * Each thread opens a state, runs the script in it and closes it, ROUNDS times. The script gets its
- * thread and round as arguments, and the globals `fork` and `wait`. */
+ * thread and round as arguments, and the globals `fork`, `wait` and `replace_allocator`. */
 #include <lauxlib.h>
 #include <lua.h>
 #include <lualib.h>
@@ -42,10 +42,27 @@ static int wait_for_process(lua_State *L) {
   return 2;
 }
 
+static void *allocate(void *earlier, void *block, size_t old_size, size_t size) {
+  if (earlier) return ((lua_Alloc)earlier)(NULL, block, old_size, size);
+  if (size > 0) return realloc(block, size);
+  free(block);
+  return NULL;
+}
+
+/* replace_allocator(chains) installs one that calls the present one, or else the C library. It
+ * returns whether the present one was already this program's. */
+static int replace_allocator(lua_State *L) {
+  lua_Alloc present = lua_getallocf(L, NULL);
+  if (present != allocate) lua_setallocf(L, allocate, lua_toboolean(L, 1) ? (void *)present : NULL);
+  lua_pushboolean(L, present == allocate);
+  return 1;
+}
+
 static bool run_script(lua_State *L, const struct job *job, int round) {
   luaL_openlibs(L);
   lua_register(L, "fork", fork_process);
   lua_register(L, "wait", wait_for_process);
+  lua_register(L, "replace_allocator", replace_allocator);
   if (luaL_loadfile(L, job->script) != LUA_OK) return false;
   lua_pushinteger(L, job->number);
   lua_pushinteger(L, round);

@@ -74,12 +74,6 @@ static int push_results(lua_State *L, const struct handle *handle) {
   return transfer_decode(L, handle->codec, result, DECODE_RESULT);
 }
 
-static bool has_run_here(const struct handle *handle) {
-  const struct worker *worker = interpreter_at(handle)->worker;
-  const struct task *task = worker ? task_of(handle->object) : NULL;
-  return task && task->worker == worker;
-}
-
 int future_get(lua_State *L) {
   struct handle *handle = check_self_kind(L, OBJECT_FUTURE);
   bool is_first_use = handle->state == HANDLE_UNUSED;
@@ -87,7 +81,7 @@ int future_get(lua_State *L) {
   if (is_first_use) handle->state = HANDLE_JOINING;
   if (!await_success(L, handle)) raise_top(L);
   int count = push_results(L, handle);
-  if (handle->state == HANDLE_JOINING && has_run_here(handle)) handle_make_receipt(handle);
+  if (handle->state == HANDLE_JOINING) handle_make_receipt(handle);
   return count;
 }
 

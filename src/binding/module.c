@@ -100,6 +100,18 @@ static void push_metatable(lua_State *L, const struct codec *codec, const struct
   lua_setfield(L, -2, "__metatable"); /* keeps `__gc` out of a program's reach */
 }
 
+/* With the metatable of futures on top. */
+static void fill_tracked_metatable(lua_State *L, const struct codec *codec) {
+  codec_push_table(L, codec, TABLE_TRACKED_METATABLE);
+  for (lua_pushnil(L); lua_next(L, -3); lua_pop(L, 1)) {
+    if (lua_tocfunction(L, -1) == handle_finalize) continue;
+    lua_pushvalue(L, -2);
+    lua_pushvalue(L, -2);
+    lua_rawset(L, -5);
+  }
+  lua_pop(L, 1);
+}
+
 /* With the module's `methods`, then the metatable of method tables, on top. */
 static void open_type(lua_State *L, const struct codec *codec, const struct type *type) {
   push_metatable(L, codec, type);
@@ -110,6 +122,7 @@ static void open_type(lua_State *L, const struct codec *codec, const struct type
   lua_pushvalue(L, -3);
   lua_setmetatable(L, -2);
   lua_setfield(L, -4, type->name);
+  if (type->kind == OBJECT_FUTURE) fill_tracked_metatable(L, codec);
   lua_pop(L, 1);
 }
 

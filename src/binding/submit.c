@@ -57,11 +57,18 @@ static enum admission offer(const struct target *target, struct task *task) {
   return pool_offer(target->pool, task, target->interpreter->worker);
 }
 
+/* With the future of an admitted task on top. */
+static int return_unused(lua_State *L) {
+  ((struct handle *)lua_touserdata(L, -1))->state = HANDLE_UNUSED;
+  return 1;
+}
+
 static int submit(lua_State *L) {
   struct target target = check_submitting_target(L);
   struct task *task = push_task(L, &target, 2, lua_gettop(L));
   enum admission admission = offer(&target, task);
-  if (admission != ADMITTED) reject(L, task, admission);
+  if (admission == ADMITTED) return return_unused(L);
+  reject(L, task, admission);
   return 1;
 }
 
@@ -69,7 +76,7 @@ static int try_submit(lua_State *L) {
   struct target target = check_submitting_target(L);
   struct task *task = push_task(L, &target, 2, lua_gettop(L));
   enum admission admission = offer(&target, task);
-  if (admission == ADMITTED) return 1;
+  if (admission == ADMITTED) return return_unused(L);
   lua_pushnil(L);
   push_refusal(L, task, admission);
   return 2;
@@ -132,8 +139,7 @@ static int fork_task(lua_State *L) {
   enum admission admission =
       worker ? worker_fork(worker, task) : pool_offer(target.pool, task, NULL);
   if (admission != ADMITTED) apply_policy(L, task, POLICY_ABORT, admission);
-  ((struct handle *)lua_touserdata(L, -1))->state = HANDLE_UNUSED;
-  return 1;
+  return return_unused(L);
 }
 
 static int schedule_as(lua_State *L, enum task_schedule schedule) {

@@ -38,6 +38,10 @@ unsigned object_hold_count(const void *object) {
   return (unsigned)(atomic_load(&((const struct object *)object)->counts) / ONE_HOLD);
 }
 
+bool object_has_one_owner(const void *object) {
+  return atomic_load(&((const struct object *)object)->counts) % ONE_HOLD == 1;
+}
+
 bool object_try_retain(void *object) {
   struct object *self = object;
   uint64_t counts = atomic_load(&self->counts);

@@ -51,6 +51,8 @@ void object_drop(void *object);
 /* 0 once no program can use it. */
 unsigned object_hold_count(const void *object);
 
+bool object_has_one_owner(const void *object);
+
 /* For lists that do not own their objects: fails once destruction has begun. */
 bool object_try_retain(void *object);
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "runtime/interrupt.h"
+#include "transfer/tracker.h"
 
 /* A heap that lives just under its limit is collected once per sixteenth of the limit allocated,
  * not once per allocation. */
@@ -33,6 +34,7 @@ void *allocator_function(void *engine, void *block, size_t old_size, size_t size
   size_t total = heap_bytes(self) + size - old_size;
   void *result = NULL;
   if (size == 0) {
+    tracker_note_free(block, old_size);
     memory_free(block);
   } else {
     if (total > self->trigger && size > old_size && !admit(self, total, size)) return NULL;

@@ -7,6 +7,7 @@
 #include "transfer/error.h"
 #include "transfer/handle.h"
 #include "transfer/loan.h"
+#include "transfer/tracker.h"
 
 /* Finalizers run newest first, so every handle has gone by the time that this one runs. */
 static int close_interpreter(lua_State *L) {
@@ -23,6 +24,7 @@ static int close_interpreter(lua_State *L) {
 struct interpreter *interpreter_open_for(lua_State *L, struct engine *engine, struct host *host) {
   if (!standard_prepare(library_replacements)) raise_out_of_memory(L);
   struct interpreter *interpreter = codec_open(L, sizeof *interpreter);
+  interpreter->codec.tracking_allocator = tracker_prepare(L, engine != NULL);
   interpreter->engine = engine;
   interpreter->host = host;
   interpreter->generation = process_generation();

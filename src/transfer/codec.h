@@ -31,7 +31,8 @@ enum codec_table {
   TABLE_PRELOAD,
   TABLE_LOADERS, /* module -> the copy of the submitter's loader that made it */
   TABLE_PACKAGE,
-  TABLE_SEARCH_PATH, /* keeps what `search_path` was made from */
+  TABLE_SEARCH_PATH,       /* keeps what `search_path` was made from */
+  TABLE_TRACKED_METATABLE, /* that of futures, without the finalizer */
   TABLE_HANDLE_METATABLES,
   TABLE_COUNT = TABLE_HANDLE_METATABLES + OBJECT_KIND_COUNT
 };
@@ -91,6 +92,9 @@ struct codec {
   struct loan *loans;
   size_t loan_count;
   size_t settle_loans_at;
+
+  lua_Alloc tracking_allocator; /* see transfer/tracker.h */
+  struct tracker *tracker;
 
   size_t future_count; /* of handles */
   size_t heap_bytes;   /* these three are as of the last collection that codec_mind_memory made */

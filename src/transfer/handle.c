@@ -1,10 +1,34 @@
 #include "transfer/handle.h"
 
+#include <unistd.h>
+
 #include "core/host.h"
 #include "transfer/origin.h"
+#include "transfer/tracker.h"
 
 const char *const handle_kind_names[OBJECT_KIND_COUNT] = {
     "internal object", "pool", "future", "channel", "counter", "store", "array", "share"};
+
+static uint64_t secret;
+
+bool handle_prepare_seal(void) { return getentropy(&secret, sizeof secret) == 0; }
+
+/* Memory that once was a handle, and has since been partly overwritten, has no valid seal either.
+ */
+static uint64_t seal_for(const struct handle *handle) {
+  return secret ^ ~(uintptr_t)handle ^ (uintptr_t)handle->tracker;
+}
+
+static bool track(struct handle *handle) {
+  struct codec *codec = handle->codec;
+  if (tracker_enter(&codec->tracker, &handle->slot)) handle->tracker = codec->tracker;
+  return handle->tracker != NULL;
+}
+
+static void *set_object(struct handle *handle, void *object) {
+  if (handle->tracker) tracker_slot(handle->tracker, handle->slot)->object = object;
+  return handle->object = object;
+}
 
 /* Lua never finalizes what a finalizer makes while the state closes; handle_finalize_rest does. */
 static void remember_unfinalized(lua_State *L, struct handle *handle) {
@@ -15,18 +39,22 @@ static void remember_unfinalized(lua_State *L, struct handle *handle) {
 
 struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind) {
   if (kind != OBJECT_INTERNAL) codec_mind_memory(L, codec);
+  bool can_track = kind == OBJECT_FUTURE && lua_getallocf(L, NULL) == codec->tracking_allocator &&
+                   !codec->closed;
+  if (can_track) tracker_offer_block(codec->tracker);
   struct handle *handle = lua_newuserdatauv(L, sizeof *handle, kind <= OBJECT_POOL);
-  *handle = (struct handle){
-      .seal = handle_kind_names, .codec = codec, .generation = process_generation(), .kind = kind};
-  codec_push_table(L, codec, TABLE_HANDLE_METATABLES + kind);
+  *handle = (struct handle){.codec = codec, .generation = process_generation(), .kind = kind};
+  bool is_tracked = can_track && track(handle);
+  handle->seal = seal_for(handle);
+  codec_push_table(L, codec, is_tracked ? TABLE_TRACKED_METATABLE : TABLE_HANDLE_METATABLES + kind);
   lua_setmetatable(L, -2);
-  if (lua_gc(L, LUA_GCISRUNNING) < 0) remember_unfinalized(L, handle);
+  if (!is_tracked && lua_gc(L, LUA_GCISRUNNING) < 0) remember_unfinalized(L, handle);
   return handle;
 }
 
 static void attach(struct handle *handle, void *object) {
   handle->holds = handle->kind != OBJECT_INTERNAL && object != handle->codec->own_pool;
-  handle->object = handle->holds ? object_hold(object) : object_retain(object);
+  set_object(handle, handle->holds ? object_hold(object) : object_retain(object));
   handle->codec->future_count += handle->kind == OBJECT_FUTURE;
 }
 
@@ -40,7 +68,7 @@ void *handle_adopt_future(struct handle *handle, void *future) {
   object_hold_first(future);
   handle->holds = true;
   handle->codec->future_count++;
-  return handle->object = future;
+  return set_object(handle, future);
 }
 
 void handle_remember(lua_State *L, int index) {
@@ -64,7 +92,7 @@ void handle_push(lua_State *L, struct codec *codec, void *object) {
 struct handle *handle_test(lua_State *L, int index) {
   struct handle *handle = lua_touserdata(L, index);
   bool fits = handle && lua_rawlen(L, index) == sizeof *handle;
-  return fits && handle->seal == handle_kind_names ? handle : NULL;
+  return fits && handle->seal == seal_for(handle) ? handle : NULL;
 }
 
 bool handle_is_usable(const struct handle *handle) {
@@ -88,7 +116,7 @@ static __attribute__((noinline)) void redeem_receipt(lua_State *L, struct handle
   memcpy(result->inline_bytes, handle->receipt, RECEIPT_SIZE);
   atomic_init(&task->future.state, FUTURE_DONE);
   handle_adopt_future(handle, task);
-  object_release(envelope);
+  object_drop(envelope);
 }
 
 void *handle_object(lua_State *L, const struct handle *handle) {
@@ -105,8 +133,8 @@ static bool counts_as_future(const struct handle *handle) {
 
 static void detach(struct handle *handle) {
   void *object = handle->object;
-  if (!object) return;
-  handle->object = NULL;
+  if (!object || (handle->tracker && handle->tracker->is_closed)) return;
+  set_object(handle, NULL);
   handle->codec->future_count -= counts_as_future(handle);
   if (handle->generation == process_generation())
     (handle->holds ? object_drop : object_release)(object);
@@ -116,13 +144,13 @@ static void detach(struct handle *handle) {
 void handle_make_receipt(struct handle *handle) {
   const struct task *task = handle->object;
   const struct message *result = future_result(&task->future);
-  if (result->size > RECEIPT_SIZE || result->value_count > 1 || task->hops) return;
-  struct envelope *envelope = object_retain(task->envelope);
+  if (result->size > RECEIPT_SIZE || result->value_count > 1) return;
+  if (!object_has_one_owner(task)) return; /* its worker would free it, far from this cache */
+  struct envelope *envelope = object_hold(task->envelope);
   handle->receipt_size = result->size;
   memcpy(handle->receipt, result->inline_bytes, RECEIPT_SIZE);
   detach(handle);
-  handle->object = envelope;
-  handle->holds = false;
+  set_object(handle, envelope);
   handle->state = HANDLE_RECEIPT;
 }
 
@@ -132,7 +160,21 @@ int handle_finalize(lua_State *L) {
   return 0;
 }
 
-void handle_finalize_rest(lua_State *L, const struct codec *codec) {
+/* The next use of the memory may leave these bytes as they are. */
+struct tracker *handle_note_free(struct handle *handle) {
+  if (handle->seal != seal_for(handle)) return NULL;
+  struct tracker *tracker = handle->tracker;
+  handle->seal = 0;
+  if (!tracker) return NULL;
+  bool is_open = !tracker->is_closed;
+  detach(handle);
+  tracker_leave(tracker, handle->slot);
+  return is_open ? tracker : NULL;
+}
+
+void handle_finalize_rest(lua_State *L, struct codec *codec) {
+  tracker_close(codec->tracker);
+  codec->tracker = NULL;
   codec_push_table(L, codec, TABLE_HANDLES);
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) detach(lua_touserdata(L, -1));
   lua_pop(L, 1);

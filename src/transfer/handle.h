@@ -8,15 +8,17 @@
 
 enum handle_state {
   HANDLE_PLAIN,
-  HANDLE_UNUSED,  /* a fork's, for which nobody has called handle_object */
+  HANDLE_UNUSED,  /* a new task's, for which nobody has called handle_object */
   HANDLE_JOINING, /* only a `get` has, which is under way */
   HANDLE_RECEIPT  /* see handle_make_receipt; the object is the task's envelope */
 };
 
 struct handle {
-  const void *seal; /* tells a handle from any other userdata of this size */
-  void *object;     /* NULL until it is set, and once it is finalized */
+  uint64_t seal; /* tells a handle from any other memory of this size */
+  void *object;  /* NULL until it is set, and once it is finalized */
   struct codec *codec;
+  struct tracker *tracker; /* NULL if it has a finalizer instead */
+  uint32_t slot;           /* in the tracker */
   unsigned generation;
   uint8_t kind;
   uint8_t state;
@@ -59,8 +61,15 @@ void handle_make_receipt(struct handle *handle);
 
 int handle_finalize(lua_State *L);
 
-/* For a state that is closing: handles that finalizers have made get no finalizer themselves. */
-void handle_finalize_rest(lua_State *L, const struct codec *codec);
+/* For transfer/tracker.c. The first comes before any handle, and returns whether no program could
+ * guess the seal. The second takes memory that Lua is freeing, and that may be anything; it returns
+ * the tracker of a handle that was there, if that is open. */
+bool handle_prepare_seal(void);
+struct tracker *handle_note_free(struct handle *handle);
+
+/* For a state that is closing: tracked handles have no finalizer, nor those that finalizers make.
+ */
+void handle_finalize_rest(lua_State *L, struct codec *codec);
 int handle_equals(lua_State *L);
 
 /* Pushes a userdata that releases `*slot` when it is collected, for objects without a handle. */
