@@ -18,10 +18,10 @@ static struct {
   bool stopping;
   struct waiter waiter;
   atomic_int census;
-
-  /* Running, and not stopping. Submitters read it without the lock, which workers keep busy. */
-  alignas(CACHE_LINE) atomic_bool is_prepared;
 } timers = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* Running, and not stopping. Submitters read it without the lock, which workers keep busy. */
+static alignas(CACHE_LINE) atomic_bool is_prepared;
 
 static void unlink_timer(struct timer *timer) {
   heap_remove(&timers.heap, &timer->node);
@@ -67,12 +67,12 @@ static void run_timers(void *unused) {
 }
 
 int timer_prepare(void) {
-  if (atomic_load(&timers.is_prepared)) return 0;
+  if (atomic_load(&is_prepared)) return 0;
   lock_briefly(&timers.lock);
   int error = timers.running ? 0 : thread_start(run_timers, NULL, 0, &timers.census, NULL);
   timers.running = error == 0;
   timers.stopping = false;
-  atomic_store(&timers.is_prepared, timers.running);
+  atomic_store(&is_prepared, timers.running);
   pthread_mutex_unlock(&timers.lock);
   return error;
 }
@@ -113,7 +113,7 @@ bool timer_has_deadlines(void) {
 void timer_stop(void) {
   lock_briefly(&timers.lock);
   timers.stopping = true;
-  atomic_store(&timers.is_prepared, false);
+  atomic_store(&is_prepared, false);
   waiter_wake(&timers.waiter);
   while (timers.stopping && !timers.heap.first && atomic_load(&timers.census) > 0) {
     pthread_mutex_unlock(&timers.lock);
@@ -128,7 +128,7 @@ void timer_reset_after_fork(void) {
   timers.heap.first = NULL;
   timers.deadlines = 0;
   timers.running = false;
-  atomic_store(&timers.is_prepared, false);
+  atomic_store(&is_prepared, false);
   atomic_store(&timers.waiter.state, 0);
   atomic_store(&timers.census, 0);
 }

@@ -58,13 +58,13 @@ struct codec {
   bool has_guards;
   bool watches_debug; /* the debug library calls codec_distrust when it touches an upvalue */
   bool sweeps_shared;
+  unsigned recognitions; /* of code by its dump */
   int references[TABLE_COUNT];
   const void *globals;
   uint64_t loaded_fingerprint;
   bool knows_loaded; /* package.loaded has got no entry since then; see transfer/exports.c */
   uint64_t named_tables[64]; /* a bit for each address in TABLE_NAMES: see exports_may_name */
   struct cache_load dumps;
-  unsigned recognitions;
   struct cache_load factories;
   struct search_path *search_path;
   uint64_t search_path_fingerprint;
@@ -81,12 +81,12 @@ struct codec {
   /* The id of the last one that ran here, of those that no witness has to vouch for; or 0. */
   uint64_t last_thawed;
   bool last_thawed_names_modules; /* then that only holds inside the task that sent it */
+  unsigned epoch;                 /* what was frozen in an earlier one is not used again */
   struct sighting sightings[SIGHTING_SLOTS];
-  unsigned epoch; /* what was frozen in an earlier one is not used again */
 
   struct envelope *envelopes[KEPT_ENVELOPES]; /* the newest first */
+  void *spare_task;                           /* see task_new_from */
   unsigned envelope_generation;
-  void *spare_task; /* see task_new_from */
 
   bool keeps_no_loans; /* its heap is limited, and must not pay for other states' memory */
   struct loan *loans;

@@ -105,13 +105,6 @@ static size_t write_loan(struct encoder *encoder) {
   return encoder_write(encoder, TAG_LENT_STRING, body, sizeof body);
 }
 
-/* A sealed message has holds of its own. */
-static void drop_kept(struct encoder *encoder) {
-  void *const *objects = (void *const *)encoder->kept.bytes;
-  for (size_t i = 0; i < encoder->kept.size / sizeof *objects; i++) object_drop(objects[i]);
-  buffer_free(&encoder->kept);
-}
-
 static void write_long_string(struct encoder *encoder) {
   size_t size;
   const char *text = lua_tolstring(encoder->state, -1, &size);
@@ -274,6 +267,18 @@ static int write_rest_protected(struct encoder *encoder) {
   return lua_pcall(L, 1 + encoding->count - encoder->position, encoding->witnesses != NULL, 0);
 }
 
+/* A sealed message has holds of its own. */
+static void clean_up(struct encoder *encoder) {
+  void *const *objects = (void *const *)encoder->kept.bytes;
+  for (size_t i = 0; i < encoder->kept.size / sizeof *objects; i++) object_drop(objects[i]);
+  buffer_free(&encoder->kept);
+  buffer_free(&encoder->bytes);
+  buffer_free(&encoder->notes);
+  buffer_free(&encoder->objects);
+  buffer_free(&encoder->frames);
+  seen_free(&encoder->seen);
+}
+
 static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
                                              struct encoding *encoding, struct message *message) {
   char bytes[512];
@@ -310,12 +315,7 @@ static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
   }
   bool is_simple = encoder.position == encoding->count;
   bool is_sealed = is_simple ? seal(&encoder) : write_rest_protected(&encoder) == LUA_OK;
-  drop_kept(&encoder);
-  buffer_free(&encoder.bytes);
-  buffer_free(&encoder.notes);
-  buffer_free(&encoder.objects);
-  buffer_free(&encoder.frames);
-  seen_free(&encoder.seen);
+  clean_up(&encoder);
   if (is_sealed) return true;
   if (is_simple) raise_out_of_memory(L);
   if (!encoder.has_given_up) raise_top(L);
