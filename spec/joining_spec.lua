@@ -149,6 +149,26 @@ describe("a future that dies with its owner", function()
   end)
 end)
 
+describe("a promise that dies with a pool's owner", function()
+  for when, ending in pairs({
+    ["at exit"] = "",
+    ["in a collection"] = "Owner = nil collectgarbage()",
+  }) do
+    it("is cancelled before the owner's finalizer closes the pool " .. when, function()
+      assert.equal(
+        "true",
+        helpers.output_of([[
+          Owner = setmetatable({ pool = luapool.single() }, {
+            __gc = function(self) print(self.pool:close(10)) end,
+          })
+          Owner.ready = luapool.promise()
+          Owner.ready:and_then(print, Owner.pool)
+        ]] .. ending)
+      )
+    end)
+  end
+end)
+
 describe("a worker that waits for a stolen fork", function()
   ---The fork at level 2 leaves one of its own behind, which ends only after level 1 has gone on.
   local function search(level, started, stop, ending)

@@ -278,6 +278,24 @@ describe("a value that crosses", function()
         end, setmetatable({ kept = {}, dropped = Point }, { __mode = "v" }))
       )
     end)
+
+    it("keeps what only it refers to while it is being sent", function()
+      assert.equal(
+        "pending old new",
+        helpers.output_of([[
+          local collecting = setmetatable({}, { __transfer = function()
+            collectgarbage()
+            collectgarbage()
+            return table.unpack, { { "new" } }
+          end })
+          collectgarbage("stop")
+          local weak = setmetatable({ luapool.promise(), { "old" } }, { __mode = "v" })
+          print(pool:invoke(function(sent, rebuilt)
+            return sent[1]:status(), sent[2][1], rebuilt[1]
+          end, weak, collecting))
+        ]])
+      )
+    end)
   end)
 
   describe("with __transfer", function()

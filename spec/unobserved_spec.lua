@@ -39,6 +39,24 @@ describe("a failure that nobody looked at", function()
     assert.equal("boom", reports:receive(PATIENCE).value)
   end)
 
+  it("is reported at exit before its pool terminates", function()
+    assert.equal(
+      "boom terminated",
+      helpers.output_of([[
+        -- This finalizer runs after the pool's, and gives that time to terminate.
+        Pause = setmetatable({}, { __gc = function() luapool.sleep(0.05) end })
+        Pool = luapool.single({
+          on_error = function(err) print(err.value) end,
+          on_terminated = function() print("terminated") end,
+        })
+        Failed = Pool:submit(error, "boom", 0)
+        Failed:wait()
+        Pool:invoke(type, 1)
+        Pool:invoke(type, 1) -- by when the worker has let go of the failed task
+      ]])
+    )
+  end)
+
   it("is reported when it happens after its future was collected", function()
     local pool, reports = reporting()
     local gate = luapool.promise()

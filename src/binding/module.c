@@ -50,8 +50,9 @@ const char *binding_name_of(lua_CFunction function) {
 static int describe_handle(lua_State *L) {
   const struct handle *handle = handle_test(L, 1);
   if (handle && !handle_is_usable(handle)) {
-    lua_pushfstring(L, "luapool.%s (%s)", handle_kind_names[handle->kind],
-                    handle->object ? "of the parent process" : "finalized");
+    lua_pushfstring(
+        L, "luapool.%s (%s)", handle_kind_names[handle->kind],
+        handle->generation == process_generation() ? "finalized" : "of the parent process");
     return 1;
   }
   lua_tocfunction(L, lua_upvalueindex(1))(L);

@@ -48,7 +48,7 @@ struct task *make_task(lua_State *L, const struct target *target, int first, int
 
 struct task *push_task(lua_State *L, const struct target *target, int first, int last) {
   if (last < first) raise_bad_value(L, first, "the task", A_TASK);
-  struct handle *handle = handle_new(L, &target->interpreter->codec, OBJECT_FUTURE);
+  struct handle *handle = handle_new_for_task(L, &target->interpreter->codec);
   return handle_adopt_future(handle, make_task(L, target, first, last));
 }
 

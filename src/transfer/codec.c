@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "transfer/call.h"
+#include "transfer/tracker.h"
 
 #define CACHE_ENTRIES 2048
 #define CACHE_BYTES ((size_t)4 << 20)
@@ -163,17 +164,22 @@ static bool has_doubled(size_t *floor, size_t now, size_t allowance) {
   return now >= 2 * *floor + allowance;
 }
 
+static size_t bytes_in_futures(const struct codec *codec) {
+  size_t tracked = codec->tracker ? codec->tracker->future_count : 0;
+  return (codec->future_count + tracked) * sizeof(struct task);
+}
+
 /* As the collector does for its own heap: wait until the total has doubled. A step would not do,
  * since a generational collector takes no notice of old handles until its own heap grows. */
 void codec_mind_memory(lua_State *L, struct codec *codec) {
   size_t bytes = atomic_load_explicit(&unseen_bytes, memory_order_relaxed);
-  size_t futures = codec->future_count * sizeof(struct task);
+  size_t futures = bytes_in_futures(codec);
   bool is_due =
       has_doubled(&codec->bytes_floor, bytes, BYTE_ALLOWANCE + codec->heap_bytes) ||
       has_doubled(&codec->futures_floor, futures, FUTURE_ALLOWANCE + 2 * codec->heap_bytes);
   if (!is_due || lua_gc(L, LUA_GCISRUNNING) != 1) return;
   lua_gc(L, LUA_GCCOLLECT);
   codec->bytes_floor = atomic_load(&unseen_bytes);
-  codec->futures_floor = codec->future_count * sizeof(struct task);
+  codec->futures_floor = bytes_in_futures(codec);
   codec->heap_bytes = (size_t)lua_gc(L, LUA_GCCOUNT) << 10;
 }

@@ -96,7 +96,7 @@ struct codec {
   lua_Alloc tracking_allocator; /* see transfer/tracker.h */
   struct tracker *tracker;
 
-  size_t future_count; /* of handles */
+  size_t future_count; /* of handles, but for those that the tracker counts */
   size_t heap_bytes;   /* these three are as of the last collection that codec_mind_memory made */
   size_t bytes_floor;
   size_t futures_floor;

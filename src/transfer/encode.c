@@ -37,14 +37,9 @@ void encoder_write_again(struct encoder *encoder, enum tag tag, size_t head) {
   encoder_write(encoder, tag, &number, sizeof number);
 }
 
-uint32_t encoder_add_object(struct encoder *encoder, void *object) {
-  buffer_add(&encoder->objects, &object, sizeof object);
-  return (uint32_t)(encoder->objects.size / sizeof object) - 1;
-}
-
 uint32_t encoder_take_object(struct encoder *encoder, void *object) {
-  buffer_add(&encoder->kept, &object, sizeof object);
-  if (!encoder->kept.failed) return encoder_add_object(encoder, object);
+  buffer_add(&encoder->objects, &object, sizeof object);
+  if (!encoder->objects.failed) return (uint32_t)(encoder->objects.size / sizeof object) - 1;
   object_drop(object);
   raise_out_of_memory(encoder->state);
 }
@@ -173,7 +168,7 @@ static bool begin_userdata(struct encoder *encoder) {
   const struct handle *handle = handle_test(L, -1);
   if (handle && handle->kind != OBJECT_INTERNAL) {
     encoder_give_up_freezing(encoder);
-    uint32_t number = encoder_add_object(encoder, handle_object(L, handle));
+    uint32_t number = encoder_take_object(encoder, object_hold(handle_object(L, handle)));
     encoder_write(encoder, TAG_HANDLE, &number, sizeof number);
     if (handle->kind == OBJECT_FUTURE) handle_remember(L, -1);
     if (handle->lingers) shared_keep_handle(L, encoder->codec);
@@ -228,13 +223,11 @@ void encoder_write_value(struct encoder *encoder) {
   }
 }
 
-/* Sealed here, while the anchor still keeps every object that the message mentions. */
 static bool seal(struct encoder *encoder) {
   struct message *message = encoder->message;
   if (encoder->objects.size > 0) message_align(&encoder->bytes);
   buffer_add(&encoder->bytes, encoder->notes.bytes, encoder->notes.size);
   buffer_add(&encoder->bytes, encoder->objects.bytes, encoder->objects.size);
-  if (encoder->objects.failed) return false;
   if (!message_seal(message, &encoder->bytes, encoder->objects.size / sizeof(void *))) return false;
   message->has_words = encoder->table_count >= TABLES_BEFORE_WORDS;
   message->value_count = (uint32_t)encoder->value_count;
@@ -269,9 +262,8 @@ static int write_rest_protected(struct encoder *encoder) {
 
 /* A sealed message has holds of its own. */
 static void clean_up(struct encoder *encoder) {
-  void *const *objects = (void *const *)encoder->kept.bytes;
-  for (size_t i = 0; i < encoder->kept.size / sizeof *objects; i++) object_drop(objects[i]);
-  buffer_free(&encoder->kept);
+  void *const *objects = (void *const *)encoder->objects.bytes;
+  for (size_t i = 0; i < encoder->objects.size / sizeof *objects; i++) object_drop(objects[i]);
   buffer_free(&encoder->bytes);
   buffer_free(&encoder->notes);
   buffer_free(&encoder->objects);
@@ -284,7 +276,6 @@ static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
   char bytes[512];
   struct note notes[4];
   void *objects[8];
-  void *kept[8];
   struct frame frames[4];
   struct encoder encoder; /* too large to zero for every task */
   encoder.state = L;
@@ -304,7 +295,6 @@ static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
   encoder.bytes = BUFFER_OVER(bytes);
   encoder.notes = BUFFER_OVER(notes);
   encoder.objects = BUFFER_OVER(objects);
-  encoder.kept = BUFFER_OVER(kept);
   encoder.frames = BUFFER_OVER(frames);
   encoder.seen.count = 0;
   encoder.seen.table = NULL;

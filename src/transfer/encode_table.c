@@ -23,6 +23,15 @@ static void mark_as_metatable(struct encoder *encoder, size_t head) {
   encoder_note(encoder, head)->flags |= NOTE_METATABLE;
 }
 
+/* What has been written must not die meanwhile, or a later value could have its address. */
+static void anchor_entries(struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    encoder_anchor(encoder, -2);
+    encoder_anchor(encoder, -1);
+  }
+}
+
 /* Pops the table's metatable. Returns whether it has pushed a `__transfer`. */
 static bool inspect_metatable(struct encoder *encoder) {
   lua_State *L = encoder->state;
@@ -35,7 +44,12 @@ static bool inspect_metatable(struct encoder *encoder) {
                    "its __gc would run for the copy too; pass its data, or give it a __transfer "
                    "metamethod");
   }
-  encoder->plain_metatable = metatable;
+  bool is_weak = luaL_getmetafield(L, -1, "__mode") != LUA_TNIL;
+  lua_pop(L, is_weak);
+  if (is_weak)
+    anchor_entries(encoder);
+  else
+    encoder->plain_metatable = metatable;
   return false;
 }
 

@@ -53,12 +53,11 @@ struct encoder {
   bool has_rebuilt;
   bool starts_over;
   bool has_given_up;
-  const void *plain_metatable;   /* the last one found to have neither __gc nor __transfer */
+  const void *plain_metatable;   /* the last one found to have no __gc, __transfer or __mode */
   const void *rebuilt_metatable; /* of the last value with a __transfer, which will be given it */
   struct buffer bytes;
   struct buffer notes;
-  struct buffer objects;
-  struct buffer kept; /* objects that nothing else would keep until the message is sealed */
+  struct buffer objects; /* held */
   struct buffer frames;
   struct seen seen;
   const char *words[WORD_SLOTS]; /* set up once `table_count` reaches TABLES_BEFORE_WORDS */
@@ -79,9 +78,8 @@ uint64_t *encoder_seen(struct encoder *encoder, const void *address, unsigned va
 /* The note of the value whose note number is at `head`; it gets one now if it has none. */
 struct note *encoder_note(struct encoder *encoder, size_t head);
 void encoder_write_again(struct encoder *encoder, enum tag tag, size_t head);
-uint32_t encoder_add_object(struct encoder *encoder, void *object);
 
-/* The same for an object that no value on the stack keeps. Takes a hold on it. */
+/* Takes a hold on an object, and returns its number in the message. */
 uint32_t encoder_take_object(struct encoder *encoder, void *object);
 
 /* Returns the value's place in the anchor, or 0 if it needs none. */

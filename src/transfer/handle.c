@@ -13,16 +13,9 @@ static uint64_t secret;
 
 bool handle_prepare_seal(void) { return getentropy(&secret, sizeof secret) == 0; }
 
-/* Memory that once was a handle, and has since been partly overwritten, has no valid seal either.
- */
+/* What is left of a handle that has been partly overwritten has no valid seal. */
 static uint64_t seal_for(const struct handle *handle) {
   return secret ^ ~(uintptr_t)handle ^ (uintptr_t)handle->tracker;
-}
-
-static bool track(struct handle *handle) {
-  struct codec *codec = handle->codec;
-  if (tracker_enter(&codec->tracker, &handle->slot)) handle->tracker = codec->tracker;
-  return handle->tracker != NULL;
 }
 
 static void *set_object(struct handle *handle, void *object) {
@@ -37,25 +30,40 @@ static void remember_unfinalized(lua_State *L, struct handle *handle) {
   codec_remember(L, handle->codec, TABLE_HANDLES);
 }
 
-struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind) {
-  if (kind != OBJECT_INTERNAL) codec_mind_memory(L, codec);
-  bool can_track = kind == OBJECT_FUTURE && lua_getallocf(L, NULL) == codec->tracking_allocator &&
-                   !codec->closed;
-  if (can_track) tracker_offer_block(codec->tracker);
+static inline struct handle *push_empty(lua_State *L, struct codec *codec, enum object_kind kind,
+                                        bool can_track) {
   struct handle *handle = lua_newuserdatauv(L, sizeof *handle, kind <= OBJECT_POOL);
   *handle = (struct handle){.codec = codec, .generation = process_generation(), .kind = kind};
-  bool is_tracked = can_track && track(handle);
+  if (can_track && tracker_enter(&codec->tracker, &handle->slot)) handle->tracker = codec->tracker;
   handle->seal = seal_for(handle);
-  codec_push_table(L, codec, is_tracked ? TABLE_TRACKED_METATABLE : TABLE_HANDLE_METATABLES + kind);
+  codec_push_table(L, codec,
+                   handle->tracker ? TABLE_TRACKED_METATABLE : TABLE_HANDLE_METATABLES + kind);
   lua_setmetatable(L, -2);
-  if (!is_tracked && lua_gc(L, LUA_GCISRUNNING) < 0) remember_unfinalized(L, handle);
+  if (!handle->tracker && lua_gc(L, LUA_GCISRUNNING) < 0) remember_unfinalized(L, handle);
   return handle;
+}
+
+struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind) {
+  if (kind != OBJECT_INTERNAL) codec_mind_memory(L, codec);
+  return push_empty(L, codec, kind, false);
+}
+
+struct handle *handle_new_for_task(lua_State *L, struct codec *codec) {
+  codec_mind_memory(L, codec);
+  bool can_track = lua_getallocf(L, NULL) == codec->tracking_allocator && !codec->closed;
+  if (can_track) tracker_offer_block(codec->tracker);
+  return push_empty(L, codec, OBJECT_FUTURE, can_track);
+}
+
+/* A tracked handle can outlive its codec. */
+static size_t *future_count(const struct handle *handle) {
+  return handle->tracker ? &handle->tracker->future_count : &handle->codec->future_count;
 }
 
 static void attach(struct handle *handle, void *object) {
   handle->holds = handle->kind != OBJECT_INTERNAL && object != handle->codec->own_pool;
   set_object(handle, handle->holds ? object_hold(object) : object_retain(object));
-  handle->codec->future_count += handle->kind == OBJECT_FUTURE;
+  *future_count(handle) += handle->kind == OBJECT_FUTURE;
 }
 
 void *handle_adopt(lua_State *L, struct handle *handle, void *object) {
@@ -67,7 +75,7 @@ void *handle_adopt(lua_State *L, struct handle *handle, void *object) {
 void *handle_adopt_future(struct handle *handle, void *future) {
   object_hold_first(future);
   handle->holds = true;
-  handle->codec->future_count++;
+  ++*future_count(handle);
   return set_object(handle, future);
 }
 
@@ -135,7 +143,7 @@ static void detach(struct handle *handle) {
   void *object = handle->object;
   if (!object || (handle->tracker && handle->tracker->is_closed)) return;
   set_object(handle, NULL);
-  handle->codec->future_count -= counts_as_future(handle);
+  *future_count(handle) -= counts_as_future(handle);
   if (handle->generation == process_generation())
     (handle->holds ? object_drop : object_release)(object);
 }
@@ -154,9 +162,19 @@ void handle_make_receipt(struct handle *handle) {
   handle->state = HANDLE_RECEIPT;
 }
 
+/* A collection takes a handle out of weak tables before it finalizes that; lua_close does not. */
+static bool is_closing(lua_State *L, const struct handle *handle) {
+  codec_push_table(L, handle->codec, TABLE_HANDLES);
+  lua_rawgetp(L, -1, handle->object);
+  return lua_touserdata(L, -1) == handle;
+}
+
+/* At the end, a pool hears of its tasks' failures before it shuts down. */
 int handle_finalize(lua_State *L) {
   struct handle *handle = handle_test(L, 1);
-  if (handle) detach(handle);
+  if (!handle) return 0;
+  if (handle->kind == OBJECT_POOL && is_closing(L, handle)) tracker_report(handle->codec->tracker);
+  detach(handle);
   return 0;
 }
 

@@ -34,6 +34,9 @@ extern const char *const handle_kind_names[OBJECT_KIND_COUNT];
  * no object is unowned while Lua can raise. */
 struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind);
 
+/* The same for a new task. It may get no finalizer: see transfer/tracker.h. */
+struct handle *handle_new_for_task(lua_State *L, struct codec *codec);
+
 /* Gives the handle a new object's one reference, or raises if that is NULL. */
 void *handle_adopt(lua_State *L, struct handle *handle, void *object);
 

@@ -5,6 +5,7 @@
 
 #include "core/host.h"
 #include "core/memory.h"
+#include "core/report.h"
 #include "transfer/handle.h"
 
 #define MOST_SPARE_BLOCKS 8192
@@ -71,15 +72,21 @@ void tracker_offer_block(struct tracker *tracker) {
   platform_prefetch((char *)tracker->spare_blocks + CACHE_LINE);
 }
 
+/* Whatever the block is for, a memory checker must not see its seal read before it was written. */
+static void *take_block(void *context, size_t kind) {
+  void *block =
+      offered_block ? offered_block : standard_allocator(context, NULL, kind, tracked_block_size);
+  offered_block = NULL;
+  if (block) memset(handle_in(block), 0, offsetof(struct handle, slot));
+  return block;
+}
+
 /* The C library is slow with the thousands of blocks that a collection frees at once, so those of
  * handles go round again. They stay its own, whoever frees them in the end. */
 static void *allocate_and_track(void *context, void *block, size_t old_size, size_t size) {
+  if (!block && size == tracked_block_size) return take_block(context, old_size);
   if (block && size == 0 && old_size == tracked_block_size && free_or_keep(block)) return NULL;
-  if (block || size != tracked_block_size || !offered_block)
-    return standard_allocator(context, block, old_size, size);
-  block = offered_block;
-  offered_block = NULL;
-  return block;
+  return standard_allocator(context, block, old_size, size);
 }
 
 lua_Alloc tracker_prepare(lua_State *L, bool calls_already) {
@@ -130,14 +137,30 @@ void tracker_leave(struct tracker *tracker, uint32_t slot) {
 }
 
 /* What a forked child has inherited is left alone. */
-void tracker_close(struct tracker *tracker) {
-  if (!tracker) return;
-  tracker->is_closed = true;
+static void visit_objects(const struct tracker *tracker, void (*visit)(void *object)) {
   size_t count = tracker->slots.size / sizeof(union tracker_slot);
   for (uint32_t i = 0; i < count && tracker->generation == process_generation(); i++) {
     const union tracker_slot *slot = tracker_slot(tracker, i);
-    if (slot->next_free % 2 == 0) object_drop(slot->object);
+    if (slot->next_free % 2 == 0 && slot->object) visit(slot->object);
   }
+}
+
+static void report(void *object) {
+  bool is_future = ((const struct object *)object)->type->kind == OBJECT_FUTURE;
+  if (is_future && future_status(object) == FUTURE_FAILED && object_has_one_owner(object))
+    report_if_unobserved(object);
+}
+
+void tracker_report(struct tracker *tracker) {
+  if (!tracker || tracker->has_reported) return;
+  tracker->has_reported = true;
+  visit_objects(tracker, report);
+}
+
+void tracker_close(struct tracker *tracker) {
+  if (!tracker) return;
+  tracker->is_closed = true;
+  visit_objects(tracker, object_drop);
   for (void *block; (block = tracker->spare_blocks);) {
     tracker->spare_blocks = *(void **)block;
     standard_allocator(NULL, block, tracked_block_size, 0);

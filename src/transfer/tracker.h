@@ -1,5 +1,6 @@
-/* Noticing that a future's handle has died, without the finalizer that would cost a fifth of a tiny
- * task: the state's allocator sees Lua free the handle's memory.
+/* Noticing that a task's handle has died, without the finalizer that would cost a fifth of a tiny
+ * task: the state's allocator sees Lua free the handle's memory. That is after the finalizers of
+ * whatever died with it, which is too late for a promise: one of those may wait for its cancelling.
  *
  * Lua does not promise that, so nothing relies on it for safety. If the program replaces the
  * allocator, later handles get finalizers, and earlier ones keep their futures until the state
@@ -16,9 +17,11 @@ struct tracker {
   struct buffer slots; /* union tracker_slot */
   uint32_t first_free; /* counted from 1 */
   size_t handle_count; /* a closed tracker lasts until the last one is freed */
+  size_t future_count; /* the handles that are no receipts */
   void *spare_blocks;  /* of dead handles in a host, each pointing to the next */
   size_t spare_count;
   unsigned generation;
+  bool has_reported;
   bool is_closed;
 };
 
@@ -48,7 +51,9 @@ void tracker_offer_block(struct tracker *tracker);
 bool tracker_enter(struct tracker **tracker, uint32_t *slot);
 void tracker_leave(struct tracker *tracker, uint32_t slot);
 
-/* Drops every object. Accepts NULL. */
+/* For a state that is closing. The first reports the failures that only this state could still have
+ * observed, and the second drops every object. Both accept NULL. */
+void tracker_report(struct tracker *tracker);
 void tracker_close(struct tracker *tracker);
 
 static inline union tracker_slot *tracker_slot(const struct tracker *tracker, uint32_t slot) {
