@@ -281,17 +281,27 @@ describe("a value that crosses", function()
 
     it("keeps what only it refers to while it is being sent", function()
       assert.equal(
-        "pending old new",
+        "pending 500 500",
         helpers.output_of([[
+          local function fill(list, tag)
+            for i = 1, 500 do list[i] = { tag } end
+            return list
+          end
+          local function count(list, tag)
+            local total = 0
+            for _, item in ipairs(list) do total = total + (item[1] == tag and 1 or 0) end
+            return total
+          end
           local collecting = setmetatable({}, { __transfer = function()
             collectgarbage()
             collectgarbage()
-            return table.unpack, { { "new" } }
+            return assert, fill({}, "new")
           end })
           collectgarbage("stop")
-          local weak = setmetatable({ luapool.promise(), { "old" } }, { __mode = "v" })
+          pool:invoke(collectgarbage, "stop")
+          local weak = setmetatable(fill({ promise = luapool.promise() }, "old"), { __mode = "v" })
           print(pool:invoke(function(sent, rebuilt)
-            return sent[1]:status(), sent[2][1], rebuilt[1]
+            return sent.promise:status(), count(sent, "old"), count(rebuilt, "new")
           end, weak, collecting))
         ]])
       )
