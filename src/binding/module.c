@@ -2,6 +2,7 @@
 #include "binding/binding.h"
 
 #define MOST_PARTS 3
+#define OTHER_FIELDS 4
 
 struct type {
   const char *name;
@@ -33,6 +34,15 @@ static const luaL_Reg *const function_lists[] = {
 static const char *name_in(const luaL_Reg *list, lua_CFunction function) {
   while (list && list->name && list->func != function) list++;
   return list ? list->name : NULL;
+}
+
+/* Tables are made at their full size: growing them took a tenth of a worker's start. */
+static int count_entries(const luaL_Reg *const *lists, size_t most_lists) {
+  int count = 0;
+  for (size_t i = 0; i < most_lists && lists[i]; i++) {
+    for (const luaL_Reg *entry = lists[i]; entry->name; entry++) count++;
+  }
+  return count;
 }
 
 const char *binding_name_of(lua_CFunction function) {
@@ -116,7 +126,7 @@ static void fill_tracked_metatable(lua_State *L, const struct codec *codec) {
 /* With the module's `methods`, then the metatable of method tables, on top. */
 static void open_type(lua_State *L, const struct codec *codec, const struct type *type) {
   push_metatable(L, codec, type);
-  lua_newtable(L);
+  lua_createtable(L, 0, count_entries(type->parts, MOST_PARTS));
   lua_pushvalue(L, -1);
   lua_setfield(L, -3, "__index");
   for (int i = 0; i < MOST_PARTS; i++) add_methods(L, type->parts[i]);
@@ -128,13 +138,13 @@ static void open_type(lua_State *L, const struct codec *codec, const struct type
 }
 
 static void push_new_module(lua_State *L, const struct codec *codec) {
-  lua_createtable(L, 0, 48);
+  lua_createtable(L, 0, count_entries(function_lists, SIZE_MAX) + OTHER_FIELDS);
   for (const luaL_Reg *const *list = function_lists; *list; list++) luaL_setfuncs(L, *list, 0);
   set_string(L, "allocator", MEMORY_ALLOCATOR);
   set_integer(L, "max_threads", POOL_MAX_THREADS);
   lua_newtable(L);
   lua_setfield(L, -2, "per_state");
-  lua_newtable(L);
+  lua_createtable(L, 0, sizeof types / sizeof *types);
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, load_missing_method);
   lua_setfield(L, -2, "__index");

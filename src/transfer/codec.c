@@ -6,6 +6,7 @@
 #include "transfer/call.h"
 #include "transfer/tracker.h"
 
+#define METAMETHODS 8
 #define CACHE_ENTRIES 2048
 #define CACHE_BYTES ((size_t)4 << 20)
 #define BYTE_ALLOWANCE ((size_t)48 << 20)
@@ -57,7 +58,7 @@ static void push_initial_table(lua_State *L, enum codec_table table) {
     lua_pushglobaltable(L);
     push_table_with(L, "__index");
   } else {
-    lua_newtable(L);
+    lua_createtable(L, 0, table >= TABLE_TRACKED_METATABLE ? METAMETHODS : 0);
   }
   if (table > TABLE_HANDLES) return;
   lua_pushstring(L, table < TABLE_ORIGINAL_OF ? "k" : "v");
