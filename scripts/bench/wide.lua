@@ -65,6 +65,10 @@ local function compare_pool(title, options, floor)
   compare(title, measure.batch(other, COUNT, increment), floor)
 end
 
+local function submit(i)
+  return pool:submit(increment, i)
+end
+
 local function values()
   local Point = { __index = { length = nothing } }
   local names = {}
@@ -201,6 +205,12 @@ local function composition()
       end))
       :get()
   end)
+  compare(
+    "a timer, set and cancelled",
+    times(function(i)
+      pool:schedule(60, increment, i):cancel()
+    end)
+  )
   compare("on_done", function()
     for i = 1, COUNT do
       pool:submit(increment, i):on_done(nothing)
@@ -219,7 +229,21 @@ local function composition()
       end))
       :get()
   end, nil, 20 * COUNT)
-  local list = measure.list(100000)
+end
+
+local function collections()
+  local short, list = measure.list(100), measure.list(100000)
+  compare("an item of map, among 100", function()
+    assert(pool:map(increment, short)[100] == 101)
+  end, nil, #short)
+  compare("a task of all", function()
+    luapool.all(measure.list(COUNT, submit)):get()
+  end)
+  compare("a task of as_completed", function()
+    for _, future in luapool.as_completed(measure.list(COUNT, submit)) do
+      assert(future:get())
+    end
+  end)
   compare("an item of imap", function()
     for index, value in pool:imap(increment, list) do
       assert(value > index)
@@ -262,6 +286,20 @@ local function sharing()
       channel:receive()
     end)
   )
+  local share, channels = luapool.share(measure.list(100)), { luapool.channel(), channel }
+  compare(
+    "share:get",
+    times(function()
+      share:get()
+    end)
+  )
+  compare(
+    "send and select",
+    times(function(i)
+      channel:send(i)
+      luapool.select(channels)
+    end)
+  )
   compare(
     "a promise, resolved and got",
     times(function(i)
@@ -275,7 +313,7 @@ end
 if arg[1] == "alone" then
   return print(measure.side_by_side({ tiny }, ROUNDS) / COUNT)
 end
-for _, group in ipairs({ values, functions, options, rejection, composition, sharing }) do
+for _, group in ipairs({ values, functions, options, rejection, composition, collections, sharing }) do
   group()
 end
 if not arg[1] then

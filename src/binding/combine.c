@@ -91,6 +91,8 @@ static int combine(lua_State *L, enum gather_kind kind) {
   }
   struct gather *gather = push_gather(L, kind, count);
   for (size_t i = 0; i < count; i++) gather->edges[i].source = check_entry(L, i);
+  struct pool *pool = count > 0 ? gather->edges[count - 1].source->pool : NULL;
+  if (pool) pool_expect_result(pool); /* a wait for the gather knows of no pool */
   gather_start(gather);
   return 1;
 }

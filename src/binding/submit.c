@@ -91,6 +91,7 @@ static int submit_watched(lua_State *L) {
   watch_future(L, 2, &task->future, luaL_checkinteger(L, 3));
   enum admission admission = offer(&target, task);
   if (admission != ADMITTED) apply_policy(L, task, POLICY_BLOCK, admission);
+  pool_expect_result(target.pool);
   return 1;
 }
 
