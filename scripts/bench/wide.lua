@@ -313,7 +313,8 @@ end
 if arg[1] == "alone" then
   return print(measure.side_by_side({ tiny }, ROUNDS) / COUNT)
 end
-for _, group in ipairs({ values, functions, options, rejection, composition, collections, sharing }) do
+local GROUPS = { values, functions, options, rejection, composition, collections, sharing }
+for _, group in ipairs(GROUPS) do
   group()
 end
 if not arg[1] then

@@ -51,6 +51,7 @@ void object_drop(void *object);
 /* 0 once no program can use it. */
 unsigned object_hold_count(const void *object);
 
+/* Whether the caller's reference is the only one. */
 bool object_has_one_owner(const void *object);
 
 /* For lists that do not own their objects: fails once destruction has begun. */

@@ -45,13 +45,13 @@ void task_use_timer(struct task *task) {
   atomic_init(&task->due_at, 0);
 }
 
-/* The count comes first, because it waits for every store before it. */
+/* The count comes first, because it waits for every store before it. Zeroing one line compiles to a
+ * few stores, where the whole would take a slow string instruction. */
 static struct task *init(struct task *task, struct envelope *envelope) {
   if (!task) return NULL;
   object_retain(envelope);
   for (size_t at = 0; at < offsetof(struct task, rank); at += CACHE_LINE)
-    memset((char *)task + at, 0,
-           CACHE_LINE); /* which compiles to a few stores; the whole does not */
+    memset((char *)task + at, 0, CACHE_LINE);
   future_init(&task->future, &task_type);
   task->envelope = envelope;
   atomic_init(&task->future.pool, envelope->heading.pool);

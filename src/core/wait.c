@@ -117,8 +117,7 @@ void lock_contended(pthread_mutex_t *mutex) {
   pthread_mutex_lock(mutex);
 }
 
-/* A holder that takes long has lost its CPU. Yielding would not give it back to one that is nicer.
- */
+/* A slow holder has lost its CPU. Yielding would not give that back to one of lower priority. */
 void latch_await(struct latch *latch) {
   for (int i = 0; atomic_exchange_explicit(&latch->is_closed, true, memory_order_acquire); i++) {
     if (i < LOCK_ATTEMPTS && wait_may_spin())

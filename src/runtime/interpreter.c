@@ -9,7 +9,7 @@
 #include "transfer/loan.h"
 #include "transfer/tracker.h"
 
-/* Finalizers run newest first, so every handle has gone by the time that this one runs. */
+/* Finalizers run newest first, so those of handles have run by the time that this one does. */
 static int close_interpreter(lua_State *L) {
   struct interpreter *interpreter = lua_touserdata(L, 1);
   bool owns_host = !interpreter->engine && interpreter->generation == process_generation();
