@@ -152,8 +152,7 @@ static void detach(struct handle *handle) {
 void handle_make_receipt(struct handle *handle) {
   const struct task *task = handle->object;
   const struct message *result = future_result(&task->future);
-  if (!handle->tracker)
-    return; /* handles with finalizers would pile up for longer, and cost more */
+  if (!handle->tracker) return; /* with a finalizer, it would only linger for longer */
   if (result->size > RECEIPT_SIZE || result->value_count > 1) return;
   if (!object_has_one_owner(task)) return; /* its worker would free it, far from this cache */
   struct envelope *envelope = object_hold(task->envelope);

@@ -68,6 +68,7 @@ void tracker_offer_block(struct tracker *tracker) {
   offered_block = tracker->spare_blocks;
   tracker->spare_blocks = *(void **)offered_block;
   tracker->spare_count--;
+  if (!tracker->spare_blocks) return;
   platform_prefetch(tracker->spare_blocks);
   platform_prefetch((char *)tracker->spare_blocks + CACHE_LINE);
 }
