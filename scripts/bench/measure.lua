@@ -165,14 +165,15 @@ function measure.burn(x)
   return sum
 end
 
----The argument with which `burn` takes about that long.
+---The argument with which `burn` takes about that long while the machine is quiet.
 ---@param seconds number
 ---@return integer
 function measure.steps_for(seconds)
-  local steps = 2000000
-  return math.floor(
-    steps * seconds / math.min(measure.once(measure.burn, steps), measure.once(measure.burn, steps))
-  )
+  local steps = 200000
+  local times = measure.list(1000, function()
+    return measure.once(measure.burn, steps)
+  end)
+  return math.floor(steps * seconds / measure.percentile(times, 0.05))
 end
 
 ---@return integer
