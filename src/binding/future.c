@@ -51,12 +51,8 @@ static void push_timeout_error(lua_State *L, const struct handle *handle) {
 }
 
 /* Returns whether the future is done; if not, it has pushed the error. */
-static bool await_success(lua_State *L, const struct handle *handle) {
+static bool await_outcome(lua_State *L, const struct handle *handle) {
   struct future *future = handle->object;
-  if (future_status(future) == FUTURE_DONE && lua_gettop(L) == 1) {
-    if (future->successor) task_prefetch(future->successor); /* likely to be asked for soon */
-    return true;
-  }
   if (!await(L, handle)) {
     push_timeout_error(L, handle);
   } else if (future_status(future) != FUTURE_DONE) {
@@ -66,6 +62,13 @@ static bool await_success(lua_State *L, const struct handle *handle) {
     return true;
   }
   return false;
+}
+
+static inline bool await_success(lua_State *L, const struct handle *handle) {
+  const struct future *future = handle->object;
+  if (future_status(future) != FUTURE_DONE || lua_gettop(L) > 1) return await_outcome(L, handle);
+  if (future->successor) task_prefetch(future->successor); /* likely to be asked for soon */
+  return true;
 }
 
 static int push_results(lua_State *L, const struct handle *handle) {

@@ -10,6 +10,7 @@
 #include "runtime/driver.h"
 #include "transfer/call.h"
 #include "transfer/exports.h"
+#include "transfer/tracker.h"
 
 #define A_TASK "a function, a table with __call or a name such as \"module.function\""
 
@@ -34,11 +35,14 @@ struct task *make_task(lua_State *L, const struct target *target, int first, int
   struct heading heading = {.pool = target->pool,
                             .options = target->options,
                             .context = target->context ? target->context : inherited};
-  check_task(L, first);
+  bool runs_other_code = target->is_stage || setup->has_task_hooks;
   if (options_need_timer(target->options)) prepare_timers(L);
   interrupt_carry_on(target->interpreter);
-  struct task *task =
-      call_to_task(L, codec, &heading, first, last, target->is_stage || setup->has_task_hooks);
+  struct task *task = call_repeat(L, codec, &heading, first, last, runs_other_code);
+  if (!task) {
+    check_task(L, first);
+    task = call_to_task(L, codec, &heading, first, last, runs_other_code);
+  }
   if (target->origin)
     task->future.origin = *target->origin;
   else
@@ -48,7 +52,7 @@ struct task *make_task(lua_State *L, const struct target *target, int first, int
 
 struct task *push_task(lua_State *L, const struct target *target, int first, int last) {
   if (last < first) raise_bad_value(L, first, "the task", A_TASK);
-  struct handle *handle = handle_new_for_task(L, &target->interpreter->codec);
+  struct handle *handle = tracker_new_handle(L, &target->interpreter->codec);
   return handle_adopt_future(handle, make_task(L, target, first, last));
 }
 

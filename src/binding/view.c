@@ -5,6 +5,7 @@
 
 /* Its user values keep what it points at. */
 struct view {
+  const void *seal; /* quicker to check than its metatable */
   const struct handle *pool;
   const struct handle *options;
   const struct handle *context;
@@ -12,10 +13,14 @@ struct view {
 
 enum { VIEW_POOL = 1, VIEW_SETTINGS, VIEW_OPTIONS, VIEW_CONTEXT };
 
+static const char seal;
+
 bool test_target(lua_State *L, int index, struct target *target) {
-  const struct handle *handle = handle_test(L, index);
-  const struct view *view = handle ? NULL : luaL_testudata(L, index, VIEW_TYPE);
-  if (view) handle = view->pool;
+  void *memory = lua_touserdata(L, index);
+  size_t size = memory ? lua_rawlen(L, index) : 0;
+  const struct view *view = size == sizeof *view ? memory : NULL;
+  if (view && view->seal != &seal) return false;
+  const struct handle *handle = view ? view->pool : handle_in_userdata(memory, size);
   if (!handle || handle->kind != OBJECT_POOL) return false;
   *target =
       (struct target){.interpreter = interpreter_at(handle), .pool = handle_object(L, handle)};
@@ -96,6 +101,7 @@ static int new_view(lua_State *L) {
     lua_setfield(L, 2, "identity");
   }
   struct view *view = lua_newuserdatauv(L, sizeof *view, VIEW_CONTEXT);
+  view->seal = NULL;
   lua_pushvalue(L, 1);
   view->pool = keep(L, VIEW_POOL);
   lua_pushvalue(L, 2);
@@ -105,6 +111,7 @@ static int new_view(lua_State *L) {
   push_context(L, 2, 3);
   view->context = keep(L, VIEW_CONTEXT);
   luaL_setmetatable(L, VIEW_TYPE);
+  view->seal = &seal;
   return 1;
 }
 

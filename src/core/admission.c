@@ -80,13 +80,18 @@ static bool is_decided(struct pool *pool, void *context) {
   return offer->admission != REFUSED_FULL;
 }
 
-enum admission pool_offer(struct pool *pool, struct task *task, const struct worker *submitter) {
-  if (add_to_inbox(pool, task)) return ADMITTED;
+static __attribute__((noinline)) enum admission offer_under_lock(struct pool *pool,
+                                                                 struct task *task,
+                                                                 const struct worker *submitter) {
   struct offer offer = {task, submitter, REFUSED_FULL};
   pool_lock(pool);
   is_decided(pool, &offer);
   pool_unlock(pool);
   return offer.admission;
+}
+
+enum admission pool_offer(struct pool *pool, struct task *task, const struct worker *submitter) {
+  return add_to_inbox(pool, task) ? ADMITTED : offer_under_lock(pool, task, submitter);
 }
 
 /* Under the pool's lock, which it leaves for a while. Returns false if it was interrupted. */

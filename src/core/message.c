@@ -32,17 +32,23 @@ static bool take_bytes(struct message *message, struct buffer *buffer) {
   return true;
 }
 
-bool message_seal(struct message *message, struct buffer *buffer, size_t object_count) {
+bool message_seal_held(struct message *message, struct buffer *buffer, size_t object_count) {
   if (buffer->failed || !take_bytes(message, buffer)) return false;
   message->object_count = (uint32_t)object_count;
   for (size_t i = 0; i < object_count; i++) {
-    struct object *object = object_hold(message_object(message, i));
+    const struct object *object = message_object(message, i);
     bool is_handle = object->type->kind != OBJECT_INTERNAL;
     message->has_handles |= is_handle;
     message->has_loans |= !is_handle && object->type->abandon;
   }
   message->is_heavy = message->size >= LARGE_MESSAGE || message->has_handles || message->has_loans;
   if (message->size >= LARGE_MESSAGE) atomic_fetch_add(&unseen_bytes, message->size);
+  return true;
+}
+
+bool message_seal(struct message *message, struct buffer *buffer, size_t object_count) {
+  if (!message_seal_held(message, buffer, object_count)) return false;
+  for (size_t i = 0; i < object_count; i++) object_hold(message_object(message, i));
   return true;
 }
 

@@ -44,6 +44,9 @@ static inline void message_align(struct buffer *buffer) {
 
 /* Takes the buffer's bytes, which end with `object_count` pointers, and holds those objects. */
 bool message_seal(struct message *message, struct buffer *buffer, size_t object_count);
+
+/* The same, but if it succeeds it takes over the caller's holds. */
+bool message_seal_held(struct message *message, struct buffer *buffer, size_t object_count);
 bool message_copy(struct message *copy, const struct message *message);
 
 /* Lets go of every mention of the object, which then reads as NULL. */

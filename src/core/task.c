@@ -20,16 +20,26 @@ void task_release_inputs(struct task *task) {
   task->input = NULL;
 }
 
-static void destroy(void *object) {
-  struct task *task = object;
+static void clear(struct task *task) {
   message_release(&task->payload);
   future_clear(&task->future);
-  object_release(task->envelope);
   object_release(task->input);
   for (struct hop *hop; (hop = task->hops); memory_free(hop)) {
     task->hops = hop->previous;
     object_release(hop->pool);
   }
+}
+
+static void destroy(void *task) {
+  clear(task);
+  object_drop(((struct task *)task)->envelope);
+}
+
+struct envelope *task_dissolve(struct task *task) {
+  struct envelope *envelope = task->envelope;
+  clear(task);
+  memory_free(task);
+  return envelope;
 }
 
 static bool cancel(struct future *future, bool interrupts);
@@ -47,9 +57,9 @@ void task_use_timer(struct task *task) {
 
 /* The count comes first, because it waits for every store before it. Zeroing one line compiles to a
  * few stores, where the whole would take a slow string instruction. */
-static struct task *init(struct task *task, struct envelope *envelope) {
-  if (!task) return NULL;
-  object_retain(envelope);
+static inline struct task *init(struct task *task, struct envelope *envelope) {
+  object_hold(envelope);
+#pragma GCC unroll 8
   for (size_t at = 0; at < offsetof(struct task, rank); at += CACHE_LINE)
     memset((char *)task + at, 0, CACHE_LINE);
   future_init(&task->future, &task_type);
@@ -63,13 +73,16 @@ static struct task *init(struct task *task, struct envelope *envelope) {
 }
 
 struct task *task_new(struct envelope *envelope) {
-  return init(memory_allocate(sizeof(struct task)), envelope);
+  struct task *task = memory_allocate(sizeof *task);
+  return task ? init(task, envelope) : NULL;
 }
 
 struct task *task_new_from(void **spare, struct envelope *envelope) {
   struct task *task = *spare ? init(*spare, envelope) : task_new(envelope);
   const char *next = *spare = memory_allocate(sizeof *task);
-  for (size_t at = 0; next && at < offsetof(struct task, rank); at += CACHE_LINE)
+  if (!next) return task;
+#pragma GCC unroll 8
+  for (size_t at = 0; at < offsetof(struct task, rank); at += CACHE_LINE)
     platform_prefetch(next + at);
   return task;
 }

@@ -67,7 +67,7 @@ struct outcome {
 #define REACH_STARTED STATUS_BIT(FUTURE_RUNNING)
 #define REACH_ANY (REACH_UNSTARTED | REACH_STARTED | STATUS_BIT(FUTURE_FOLLOWING))
 
-/* Takes a reference of its own to the envelope. Both return NULL without memory. */
+/* Takes a hold on the envelope. These three return NULL without memory. */
 struct task *task_new(struct envelope *envelope);
 
 /* The same in `*spare`, a block from an earlier call or NULL. It leaves another block there, which
@@ -76,6 +76,9 @@ struct task *task_new_from(void **spare, struct envelope *envelope);
 
 /* A pending task for the same call in the same pool, as yet without a payload. */
 struct task *task_new_like(const struct task *task);
+
+/* For the only owner of a task that is done: frees it, and returns its hold on the envelope. */
+struct envelope *task_dissolve(struct task *task);
 
 static inline const struct heading *task_heading(const struct task *task) {
   return &task->envelope->heading;

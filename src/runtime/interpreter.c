@@ -14,8 +14,9 @@ static int close_interpreter(lua_State *L) {
   struct interpreter *interpreter = lua_touserdata(L, 1);
   bool owns_host = !interpreter->engine && interpreter->generation == process_generation();
   if (interpreter->codec.closed) return 0;
+  tracker_close(&interpreter->codec);
   handle_finalize_rest(L, &interpreter->codec);
-  codec_close(&interpreter->codec);
+  codec_close(L, &interpreter->codec);
   if (owns_host && interpreter->host) host_close(interpreter->host);
   loans_settle(L, &interpreter->codec, true);
   return 0;

@@ -101,7 +101,7 @@ static bool has_path(const struct run *run) {
   const struct codec *codec = &run->interpreter->codec;
   const struct search_path *path = task_heading(run->task)->search_path;
   return !path || !run->interpreter->worker ||
-         (path == codec->search_path && (is_inline(run) || search_path_is_unchanged(codec)));
+         (is_inline(run) ? path == codec->search_path : search_path_is(codec, path));
 }
 
 /* Slot 1 keeps the function, which the codec may remember, alive through its own tail calls. */

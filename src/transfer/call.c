@@ -6,48 +6,61 @@
 #include "transfer/search_path.h"
 #include "transfer/shared.h"
 
-/* What a forked child has inherited is left alone. */
-void call_forget_envelopes(struct codec *codec) {
-  for (int i = 0; i < KEPT_ENVELOPES; i++) {
-    struct envelope *envelope = codec->envelopes[i];
-    codec->envelopes[i] = NULL;
-    if (codec->envelope_generation == process_generation()) object_release(envelope);
-  }
-  codec->envelope_generation = process_generation();
+static enum codec_table table_of(const struct codec *codec, const struct precedent *precedent) {
+  return TABLE_PRECEDENTS + (int)(precedent - codec->precedents);
 }
 
-static bool is_same_but_for_label(const struct heading *left, const struct heading *right) {
-  return left->function == right->function && left->pool == right->pool &&
-         left->options == right->options && left->context == right->context &&
-         left->search_path == right->search_path;
+static void forget_function(lua_State *L, struct codec *codec, struct precedent *precedent) {
+  precedent->function = NULL;
+  lua_pushboolean(L, false); /* nil would make its reference look free */
+  codec_replace_table(L, codec, table_of(codec, precedent));
+}
+
+/* What a forked child has inherited is left alone. */
+static void replace_envelope(lua_State *L, struct codec *codec, struct precedent *precedent,
+                             struct envelope *envelope) {
+  struct envelope *previous = precedent->envelope;
+  precedent->envelope = envelope;
+  if (precedent->function) forget_function(L, codec, precedent);
+  if (codec->precedent_generation == process_generation()) object_release(previous);
+}
+
+void call_forget_precedents(lua_State *L, struct codec *codec) {
+  for (int i = 0; i < PRECEDENTS; i++) replace_envelope(L, codec, &codec->precedents[i], NULL);
+  codec->oldest_precedent = 0;
+  codec->precedent_generation = process_generation();
+}
+
+static bool has_same_target(const struct heading *left, const struct heading *right) {
+  return left->pool == right->pool && left->options == right->options &&
+         left->context == right->context;
 }
 
 /* `name` stands in for a missing label. */
-static inline struct envelope *find_envelope(const struct codec *codec,
-                                             const struct heading *heading, const char *name) {
-  for (int i = 0; i < KEPT_ENVELOPES && codec->envelopes[i]; i++) {
-    const struct heading *kept = &codec->envelopes[i]->heading;
+static struct precedent *find_precedent(struct codec *codec, const struct heading *heading,
+                                        const char *name) {
+  for (int i = 0; i < PRECEDENTS && codec->precedents[i].envelope; i++) {
+    const struct heading *kept = &codec->precedents[i].envelope->heading;
+    if (kept->function != heading->function || kept->search_path != heading->search_path) continue;
     bool has_label = name ? strcmp(kept->label->text, name) == 0 : kept->label == heading->label;
-    if (has_label && is_same_but_for_label(kept, heading)) return codec->envelopes[i];
+    if (has_label && has_same_target(kept, heading)) return &codec->precedents[i];
   }
   return NULL;
 }
 
 /* The next collection lets go of it, so that it keeps no pool's memory for long. */
-static struct envelope *keep_new_envelope(lua_State *L, struct codec *codec, struct heading heading,
-                                          const char *name) {
+static struct precedent *add_precedent(lua_State *L, struct codec *codec, struct heading heading,
+                                       const char *name) {
   shared_start_sweeping(L, codec);
-  if (codec->envelope_generation != process_generation()) call_forget_envelopes(codec);
+  if (codec->precedent_generation != process_generation()) call_forget_precedents(L, codec);
   if (name) heading.label = allocated(L, label_new(name));
   if (heading.search_path) heading.search_path = codec->search_path; /* a finalizer may have run */
   struct envelope *envelope = envelope_new(&heading);
   if (name) object_release(heading.label);
   allocated(L, envelope);
-  struct envelope *oldest = codec->envelopes[KEPT_ENVELOPES - 1];
-  for (int i = KEPT_ENVELOPES - 1; i > 0; i--) codec->envelopes[i] = codec->envelopes[i - 1];
-  codec->envelopes[0] = envelope;
-  object_release(oldest);
-  return envelope;
+  struct precedent *precedent = &codec->precedents[codec->oldest_precedent++ % PRECEDENTS];
+  replace_envelope(L, codec, precedent, envelope);
+  return precedent;
 }
 
 struct addressing {
@@ -62,18 +75,18 @@ static int address_task(lua_State *L) {
   struct codec *codec = addressing->codec;
   const struct heading *heading = addressing->heading;
   const char *name = heading->label ? NULL : exports_push_task_name(L, codec, 2);
-  struct envelope *envelope = find_envelope(codec, heading, name);
-  if (!envelope) envelope = keep_new_envelope(L, codec, *heading, name);
-  addressing->task = allocated(L, task_new(envelope));
+  struct precedent *precedent = find_precedent(codec, heading, name);
+  if (!precedent) precedent = add_precedent(L, codec, *heading, name);
+  addressing->task = allocated(L, task_new(precedent->envelope));
   return 0;
 }
 
 /* Takes the payload, also when it raises. */
 static struct task *enclose(lua_State *L, struct codec *codec, const struct heading *heading,
                             int function, struct message *payload) {
-  struct envelope *envelope = find_envelope(codec, heading, NULL);
-  struct addressing addressing = {codec, heading,
-                                  envelope ? task_new_from(&codec->spare_task, envelope) : NULL};
+  const struct precedent *precedent = find_precedent(codec, heading, NULL);
+  struct addressing addressing = {
+      codec, heading, precedent ? task_new_from(&codec->spare_task, precedent->envelope) : NULL};
   if (!addressing.task) {
     lua_pushcfunction(L, address_task);
     lua_pushlightuserdata(L, &addressing);
@@ -118,30 +131,22 @@ static void encode_call(lua_State *L, struct codec *codec, struct heading *headi
   heading->label = encoding.label;
 }
 
-/* The last call's function again, with arguments that fit into the task. That asks nothing of Lua's
- * allocator, so nothing has to be kept on the stack. Returns NULL for any other call. */
-static struct task *repeat_call(lua_State *L, struct codec *codec, struct heading *heading,
-                                int first, int last, bool runs_other_code) {
-  struct frozen *frozen = heading->function = frozen_find_last(L, codec, first);
-  if (!frozen) return NULL;
-  bool may_load = frozen->names_anything || runs_other_code;
-  heading->label = frozen->label;
-  heading->search_path = may_load ? codec->search_path : NULL;
-  struct envelope *envelope = find_envelope(codec, heading, NULL);
-  struct message payload = {0};
-  if (!envelope || !transfer_encode_inline(L, first + 1, last - first, &payload)) return NULL;
-  if (may_load && !search_path_is_unchanged(codec)) return NULL;
-  struct task *task = task_new_from(&codec->spare_task, envelope);
-  if (task) task->payload = payload;
-  return task;
+/* With the table of the function's witnesses on top, which keeps that alive. */
+static void allow_repeats(lua_State *L, struct codec *codec, const struct heading *heading,
+                          int function) {
+  struct precedent *precedent = find_precedent(codec, heading, NULL);
+  if (!precedent) return;
+  precedent->function = lua_topointer(L, function);
+  codec_replace_table(L, codec, table_of(codec, precedent));
 }
 
-static __attribute__((noinline)) struct task *compose_call(lua_State *L, struct codec *codec,
-                                                           struct heading *heading, int first,
-                                                           int last, bool runs_other_code) {
+__attribute__((noinline)) struct task *call_to_task(lua_State *L, struct codec *codec,
+                                                    struct heading *heading, int first, int last,
+                                                    bool runs_other_code) {
   int top = lua_gettop(L);
   struct message payload = {0};
   struct frozen *frozen = frozen_find(L, codec, first, heading->pool == codec->own_pool);
+  int witnesses = lua_gettop(L);
   heading->function = frozen;
   heading->label = frozen ? frozen->label : NULL;
   heading->sender = codec->id;
@@ -151,14 +156,38 @@ static __attribute__((noinline)) struct task *compose_call(lua_State *L, struct 
   if (!is_encoded) encode_call(L, codec, heading, first, last, &payload);
   heading->search_path = may_load ? codec->search_path : NULL;
   struct task *task = enclose(L, codec, heading, first, &payload);
+  lua_settop(L, witnesses);
+  if (is_encoded) allow_repeats(L, codec, heading, first);
   lua_settop(L, top);
   return task;
 }
 
-struct task *call_to_task(lua_State *L, struct codec *codec, struct heading *heading, int first,
-                          int last, bool runs_other_code) {
-  struct task *task = repeat_call(L, codec, heading, first, last, runs_other_code);
-  return task ? task : compose_call(L, codec, heading, first, last, runs_other_code);
+static inline struct precedent *find_repeated(struct codec *codec, const struct heading *heading,
+                                              const void *function, bool needs_path) {
+  for (int i = 0; function && i < PRECEDENTS; i++) {
+    struct precedent *precedent = &codec->precedents[i];
+    if (precedent->function != function) continue;
+    const struct heading *kept = &precedent->envelope->heading;
+    if (has_same_target(kept, heading) && (kept->search_path || !needs_path)) return precedent;
+  }
+  return NULL;
+}
+
+/* Nothing here can run a finalizer, which might change the precedent. */
+struct task *call_repeat(lua_State *L, struct codec *codec, const struct heading *heading,
+                         int first, int last, bool runs_other_code) {
+  struct precedent *precedent =
+      find_repeated(codec, heading, lua_topointer(L, first), runs_other_code);
+  if (!precedent) return NULL;
+  const struct heading *kept = &precedent->envelope->heading;
+  struct message payload = {0};
+  bool is_same = transfer_encode_inline(L, first + 1, last - first, &payload) &&
+                 frozen_is_current(L, codec, kept->function, table_of(codec, precedent)) &&
+                 (!kept->search_path || search_path_is(codec, kept->search_path));
+  if (!is_same) forget_function(L, codec, precedent);
+  struct task *task = is_same ? task_new_from(&codec->spare_task, precedent->envelope) : NULL;
+  if (task) task->payload = payload;
+  return task;
 }
 
 int call_push(lua_State *L, struct codec *codec, const struct task *task, enum call_use use) {

@@ -9,6 +9,11 @@
 struct task *call_to_task(lua_State *L, struct codec *codec, struct heading *heading, int first,
                           int last, bool runs_other_code);
 
+/* The same, and far cheaper, for a call that differs from a recent one only in a few simple
+ * arguments. Returns NULL for any other. */
+struct task *call_repeat(lua_State *L, struct codec *codec, const struct heading *heading,
+                         int first, int last, bool runs_other_code);
+
 enum call_use {
   CALL_COPY, /* for the program to keep */
   CALL_RUN,
@@ -23,5 +28,5 @@ int call_push(lua_State *L, struct codec *codec, const struct task *task, enum c
 bool call_push_plain(lua_State *L, const struct codec *codec, const struct task *task,
                      bool is_inline);
 
-/* Lets go of the envelopes that are kept for the next tasks. */
-void call_forget_envelopes(struct codec *codec);
+/* Lets go of what is kept of recent calls. */
+void call_forget_precedents(lua_State *L, struct codec *codec);

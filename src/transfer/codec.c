@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "transfer/call.h"
-#include "transfer/tracker.h"
+#include "transfer/roster.h"
 
 #define METAMETHODS 8
 #define CACHE_ENTRIES 2048
@@ -85,9 +85,9 @@ void codec_register(lua_State *L) {
   atomic_fetch_add(&registrations, 1);
 }
 
-void codec_close(struct codec *codec) {
+void codec_close(lua_State *L, struct codec *codec) {
   codec->closed = true;
-  call_forget_envelopes(codec);
+  call_forget_precedents(L, codec);
   memory_free(codec->spare_task);
   codec->spare_task = NULL;
   object_release(codec->search_path);
@@ -166,8 +166,16 @@ static bool has_doubled(size_t *floor, size_t now, size_t allowance) {
 }
 
 static size_t bytes_in_futures(const struct codec *codec) {
-  size_t tracked = codec->tracker ? codec->tracker->future_count : 0;
+  size_t tracked = codec->roster ? codec->roster->future_count : 0;
   return (codec->future_count + tracked) * sizeof(struct task);
+}
+
+static __attribute__((noinline)) void collect(lua_State *L, struct codec *codec) {
+  if (lua_gc(L, LUA_GCISRUNNING) != 1) return;
+  lua_gc(L, LUA_GCCOLLECT);
+  codec->bytes_floor = atomic_load(&unseen_bytes);
+  codec->futures_floor = bytes_in_futures(codec);
+  codec->heap_bytes = (size_t)lua_gc(L, LUA_GCCOUNT) << 10;
 }
 
 /* As the collector does for its own heap: wait until the total has doubled. A step would not do,
@@ -178,9 +186,5 @@ void codec_mind_memory(lua_State *L, struct codec *codec) {
   bool is_due =
       has_doubled(&codec->bytes_floor, bytes, BYTE_ALLOWANCE + codec->heap_bytes) ||
       has_doubled(&codec->futures_floor, futures, FUTURE_ALLOWANCE + 2 * codec->heap_bytes);
-  if (!is_due || lua_gc(L, LUA_GCISRUNNING) != 1) return;
-  lua_gc(L, LUA_GCCOLLECT);
-  codec->bytes_floor = atomic_load(&unseen_bytes);
-  codec->futures_floor = bytes_in_futures(codec);
-  codec->heap_bytes = (size_t)lua_gc(L, LUA_GCCOUNT) << 10;
+  if (is_due) collect(L, codec);
 }

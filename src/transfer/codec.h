@@ -7,6 +7,8 @@
 
 #include "core/task.h"
 
+#define PRECEDENTS 4
+
 enum codec_table {
   TABLE_CODE_OF_CLOSURE, /* weak keys */
   TABLE_IDENTITY_OF,     /* weak keys: a metatable or its copy -> identity */
@@ -23,9 +25,9 @@ enum codec_table {
   TABLE_WORKER_GLOBALS, /* the globals as `init` left them */
   TABLE_SHARED,         /* parcel -> its value here, and a keeper; see transfer/shared.c */
   TABLE_LENT,           /* loan -> its string, and the string's address -> the loan */
-  TABLE_LAST_CONSTANT,  /* the record of `last_constant` */
   TABLE_LAST_THAWED,    /* no table, but the function of `last_thawed` */
-  TABLE_ERROR_METATABLE,
+  TABLE_PRECEDENTS, /* for each of `precedents` that has a function, the table of its witnesses */
+  TABLE_ERROR_METATABLE = TABLE_PRECEDENTS + PRECEDENTS,
   TABLE_ENVIRONMENT_METATABLE,
   TABLE_LOADED,
   TABLE_PRELOAD,
@@ -44,12 +46,17 @@ struct cache_load {
 };
 
 #define SIGHTING_SLOTS 32
-#define KEPT_ENVELOPES 4
 
 /* How often a function has crossed without being frozen. */
 struct sighting {
   uint64_t key;
   unsigned count;
+};
+
+/* A recent call, whose envelope the next one like it can have too. */
+struct precedent {
+  struct envelope *envelope; /* kept, or NULL */
+  const void *function; /* NULL unless that is frozen, and its arguments fitted into the task */
 };
 
 struct codec {
@@ -74,29 +81,29 @@ struct codec {
   const void *running_function;
   struct code *running_code;
 
-  /* The last frozen function that was sent from here, of those that nothing can change. */
-  const void *last_constant;
-  struct frozen *last_frozen;
-
-  /* The id of the last one that ran here, of those that no witness has to vouch for; or 0. */
+  /* The id of the last frozen function that ran here, of those that no witness has to vouch for; or
+   * 0. */
   uint64_t last_thawed;
   bool last_thawed_names_modules; /* then that only holds inside the task that sent it */
   unsigned epoch;                 /* what was frozen in an earlier one is not used again */
   struct sighting sightings[SIGHTING_SLOTS];
 
-  struct envelope *envelopes[KEPT_ENVELOPES]; /* the newest first */
-  void *spare_task;                           /* see task_new_from */
-  unsigned envelope_generation;
+  struct precedent precedents[PRECEDENTS];
+  unsigned oldest_precedent;
+  unsigned precedent_generation;
+  void *spare_task; /* see task_new_from */
 
   bool keeps_no_loans; /* its heap is limited, and must not pay for other states' memory */
   struct loan *loans;
   size_t loan_count;
   size_t settle_loans_at;
 
-  lua_Alloc tracking_allocator; /* see transfer/tracker.h */
-  struct tracker *tracker;
+  lua_Alloc tracking_allocator; /* for these four, see transfer/tracker.h */
+  struct roster *roster;
+  void *spare_blocks; /* of dead handles in a host, each pointing to the next */
+  size_t spare_count;
 
-  size_t future_count; /* of handles, but for those that the tracker counts */
+  size_t future_count; /* of handles, but for those that the roster counts */
   size_t heap_bytes;   /* these three are as of the last collection that codec_mind_memory made */
   size_t bytes_floor;
   size_t futures_floor;
@@ -113,12 +120,11 @@ void *codec_open(lua_State *L, size_t size);
 
 /* Pops that userdata, and makes it the one that codec_find finds. */
 void codec_register(lua_State *L);
-void codec_close(struct codec *codec);
+void codec_close(lua_State *L, struct codec *codec);
 
 /* Something has changed that a frozen function may depend on, and that no witness watches. */
 static inline void codec_distrust(struct codec *codec) {
   codec->epoch++;
-  codec->last_frozen = NULL;
   codec->last_thawed = 0;
 }
 

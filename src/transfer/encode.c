@@ -228,7 +228,9 @@ static bool seal(struct encoder *encoder) {
   if (encoder->objects.size > 0) message_align(&encoder->bytes);
   buffer_add(&encoder->bytes, encoder->notes.bytes, encoder->notes.size);
   buffer_add(&encoder->bytes, encoder->objects.bytes, encoder->objects.size);
-  if (!message_seal(message, &encoder->bytes, encoder->objects.size / sizeof(void *))) return false;
+  if (!message_seal_held(message, &encoder->bytes, encoder->objects.size / sizeof(void *)))
+    return false;
+  encoder->objects.size = 0;
   message->has_words = encoder->table_count >= TABLES_BEFORE_WORDS;
   message->value_count = (uint32_t)encoder->value_count;
   message->note_count = (uint32_t)(encoder->notes.size / sizeof(struct note));
@@ -260,7 +262,6 @@ static int write_rest_protected(struct encoder *encoder) {
   return lua_pcall(L, 1 + encoding->count - encoder->position, encoding->witnesses != NULL, 0);
 }
 
-/* A sealed message has holds of its own. */
 static void clean_up(struct encoder *encoder) {
   void *const *objects = (void *const *)encoder->objects.bytes;
   for (size_t i = 0; i < encoder->objects.size / sizeof *objects; i++) object_drop(objects[i]);

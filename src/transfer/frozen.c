@@ -75,12 +75,14 @@ static inline struct frozen *open_record(lua_State *L, const struct codec *codec
   return !has_any || witnesses_agree(L, witnesses, is_receiver) ? frozen : NULL;
 }
 
-/* A function that nothing can change keeps nothing big alive, so the codec can keep it at hand. */
-static void remember_constant(lua_State *L, struct codec *codec, int index, struct frozen *frozen) {
-  lua_pushvalue(L, -2);
-  codec_replace_table(L, codec, TABLE_LAST_CONSTANT);
-  codec->last_constant = lua_topointer(L, index);
-  codec->last_frozen = frozen;
+bool frozen_is_current(lua_State *L, const struct codec *codec, const struct frozen *frozen,
+                       enum codec_table table) {
+  if (frozen->epoch != codec->epoch) return false;
+  if (frozen->witnesses.for_sender == 0) return true;
+  codec_push_table(L, codec, table);
+  bool agree = witnesses_agree(L, &frozen->witnesses, false);
+  lua_pop(L, 1);
+  return agree;
 }
 
 /* A task that sends its own function is recursive, and each run has another closure of it. */
@@ -97,7 +99,6 @@ void frozen_forget(lua_State *L, struct codec *codec, int index) {
   lua_pushvalue(L, index);
   lua_pushnil(L);
   codec_remember(L, codec, TABLE_FROZEN);
-  if (lua_topointer(L, index) == codec->last_constant) codec->last_frozen = NULL;
   sighting_of(L, codec, index)->count = MOST_SENDS_BETWEEN_ATTEMPTS;
 }
 
@@ -108,6 +109,7 @@ static struct frozen *freeze_if_due(lua_State *L, struct codec *codec, int index
   if (!is_time_to_try(sighting, recurses ? 1 : SENDS_BEFORE_FREEZING)) return NULL;
   struct frozen *frozen = freeze(L, codec, index, to_own_pool, NULL);
   if (frozen && recurses) sighting->count = 0;
+  if (frozen) lua_getiuservalue(L, -1, 1);
   return frozen;
 }
 
@@ -121,10 +123,6 @@ static bool is_doomed(lua_State *L, const struct codec *codec, const struct froz
 }
 
 struct frozen *frozen_find(lua_State *L, struct codec *codec, int index, bool to_own_pool) {
-  if (frozen_find_last(L, codec, index)) {
-    codec_push_table(L, codec, TABLE_LAST_CONSTANT);
-    return codec->last_frozen;
-  }
   if (!lua_isfunction(L, index)) return NULL;
   codec_push_table(L, codec, TABLE_FROZEN);
   lua_pushvalue(L, index);
@@ -134,7 +132,6 @@ struct frozen *frozen_find(lua_State *L, struct codec *codec, int index, bool to
       (frozen->witnesses.for_sender > 0 && frozen->to_own_pool != to_own_pool)) {
     return freeze_if_due(L, codec, index, to_own_pool);
   }
-  if (frozen->witnesses.for_sender == 0) remember_constant(L, codec, index, frozen);
   return frozen;
 }
 

@@ -21,15 +21,13 @@ struct frozen {
 };
 
 /* For the task at a positive index; NULL unless it is sent often and can be frozen. It may leave
- * values on the stack, which keep the result alive. */
+ * values on the stack, which keep the result alive; on top is then the table of its witnesses. */
 struct frozen *frozen_find(lua_State *L, struct codec *codec, int index, bool to_own_pool);
 
-/* The same if it was the last to be found, and nothing can change it. The result lasts until Lua
- * next allocates. */
-static inline struct frozen *frozen_find_last(lua_State *L, const struct codec *codec, int index) {
-  bool is_last = codec->last_frozen && lua_topointer(L, index) == codec->last_constant;
-  return is_last ? codec->last_frozen : NULL;
-}
+/* Whether sending the function now would give the same message. The codec's `table` is that of its
+ * witnesses. */
+bool frozen_is_current(lua_State *L, const struct codec *codec, const struct frozen *frozen,
+                       enum codec_table table);
 
 /* That function has come with arguments that might share its upvalues, and probably will again. */
 void frozen_forget(lua_State *L, struct codec *codec, int index);

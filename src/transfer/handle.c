@@ -2,9 +2,8 @@
 
 #include <unistd.h>
 
-#include "core/host.h"
 #include "transfer/origin.h"
-#include "transfer/tracker.h"
+#include "transfer/roster.h"
 
 const char *const handle_kind_names[OBJECT_KIND_COUNT] = {
     "internal object", "pool", "future", "channel", "counter", "store", "array", "share"};
@@ -15,11 +14,11 @@ bool handle_prepare_seal(void) { return getentropy(&secret, sizeof secret) == 0;
 
 /* What is left of a handle that has been partly overwritten has no valid seal. */
 static uint64_t seal_for(const struct handle *handle) {
-  return secret ^ ~(uintptr_t)handle ^ (uintptr_t)handle->tracker;
+  return secret ^ ~(uintptr_t)handle ^ (uintptr_t)handle->roster;
 }
 
 static void *set_object(struct handle *handle, void *object) {
-  if (handle->tracker) tracker_slot(handle->tracker, handle->slot)->object = object;
+  if (handle->roster) roster_slot(handle->roster, handle->slot)->object = object;
   return handle->object = object;
 }
 
@@ -34,12 +33,12 @@ static inline struct handle *push_empty(lua_State *L, struct codec *codec, enum 
                                         bool can_track) {
   struct handle *handle = lua_newuserdatauv(L, sizeof *handle, kind <= OBJECT_POOL);
   *handle = (struct handle){.codec = codec, .generation = process_generation(), .kind = kind};
-  if (can_track && tracker_enter(&codec->tracker, &handle->slot)) handle->tracker = codec->tracker;
+  if (can_track && roster_enter(&codec->roster, &handle->slot)) handle->roster = codec->roster;
   handle->seal = seal_for(handle);
   codec_push_table(L, codec,
-                   handle->tracker ? TABLE_TRACKED_METATABLE : TABLE_HANDLE_METATABLES + kind);
+                   handle->roster ? TABLE_TRACKED_METATABLE : TABLE_HANDLE_METATABLES + kind);
   lua_setmetatable(L, -2);
-  if (!handle->tracker && lua_gc(L, LUA_GCISRUNNING) < 0) remember_unfinalized(L, handle);
+  if (!handle->roster && lua_gc(L, LUA_GCISRUNNING) < 0) remember_unfinalized(L, handle);
   return handle;
 }
 
@@ -48,16 +47,13 @@ struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind ki
   return push_empty(L, codec, kind, false);
 }
 
-struct handle *handle_new_for_task(lua_State *L, struct codec *codec) {
-  codec_mind_memory(L, codec);
-  bool can_track = lua_getallocf(L, NULL) == codec->tracking_allocator && !codec->closed;
-  if (can_track) tracker_offer_block(codec->tracker);
-  return push_empty(L, codec, OBJECT_FUTURE, can_track);
+struct handle *handle_new_tracked(lua_State *L, struct codec *codec) {
+  return push_empty(L, codec, OBJECT_FUTURE, true);
 }
 
 /* A tracked handle can outlive its codec. */
 static size_t *future_count(const struct handle *handle) {
-  return handle->tracker ? &handle->tracker->future_count : &handle->codec->future_count;
+  return handle->roster ? &handle->roster->future_count : &handle->codec->future_count;
 }
 
 static void attach(struct handle *handle, void *object) {
@@ -97,42 +93,28 @@ void handle_push(lua_State *L, struct codec *codec, void *object) {
   handle_remember(L, -1);
 }
 
+struct handle *handle_in_userdata(void *memory, size_t size) {
+  struct handle *handle = memory;
+  return size == sizeof *handle && handle->seal == seal_for(handle) ? handle : NULL;
+}
+
 struct handle *handle_test(lua_State *L, int index) {
-  struct handle *handle = lua_touserdata(L, index);
-  bool fits = handle && lua_rawlen(L, index) == sizeof *handle;
-  return fits && handle->seal == seal_for(handle) ? handle : NULL;
+  void *memory = lua_touserdata(L, index);
+  return memory ? handle_in_userdata(memory, lua_rawlen(L, index)) : NULL;
 }
 
-bool handle_is_usable(const struct handle *handle) {
-  return handle->object && !handle->codec->closed && handle->generation == process_generation();
-}
-
-static __attribute__((noinline)) _Noreturn void raise_unusable(lua_State *L,
-                                                               const struct handle *handle) {
+static _Noreturn void raise_unusable(lua_State *L, const struct handle *handle) {
   const char *kind = handle_kind_names[handle->kind];
   if (handle->generation == process_generation())
     raise_usage(L, "this %s has been finalized", kind);
   raise_usage(L, "this %s belongs to the parent process: threads do not survive fork()", kind);
 }
 
-static __attribute__((noinline)) void redeem_receipt(lua_State *L, struct handle *handle) {
+void handle_restore(lua_State *L, struct handle *handle) {
+  if (!handle_is_usable(handle)) raise_unusable(L, handle);
   struct envelope *envelope = handle->object;
-  struct task *task = allocated(L, task_new(envelope));
-  struct message *result = &task->future.result;
-  result->size = handle->receipt_size;
-  result->value_count = result->size > 0;
-  memcpy(result->inline_bytes, handle->receipt, RECEIPT_SIZE);
-  atomic_init(&task->future.state, FUTURE_DONE);
-  handle_adopt_future(handle, task);
+  handle_adopt_future(handle, allocated(L, receipt_redeem(&handle->receipt, envelope)));
   object_drop(envelope);
-}
-
-void *handle_object(lua_State *L, const struct handle *handle) {
-  struct handle *self = (struct handle *)handle; /* it stands for the same thing as before */
-  if (!handle_is_usable(self)) raise_unusable(L, self);
-  if (self->state == HANDLE_RECEIPT) redeem_receipt(L, self);
-  self->state = HANDLE_PLAIN;
-  return self->object;
 }
 
 static bool counts_as_future(const struct handle *handle) {
@@ -141,24 +123,19 @@ static bool counts_as_future(const struct handle *handle) {
 
 static void detach(struct handle *handle) {
   void *object = handle->object;
-  if (!object || (handle->tracker && handle->tracker->is_closed)) return;
+  if (!object || (handle->roster && handle->roster->is_closed)) return;
   set_object(handle, NULL);
   *future_count(handle) -= counts_as_future(handle);
   if (handle->generation == process_generation())
     (handle->holds ? object_drop : object_release)(object);
 }
 
-/* The origin is left out: it only shows in errors, which one result or none cannot cause. */
+/* With a finalizer, a receipt would only linger for longer. */
 void handle_make_receipt(struct handle *handle) {
-  const struct task *task = handle->object;
-  const struct message *result = future_result(&task->future);
-  if (!handle->tracker) return; /* with a finalizer, it would only linger for longer */
-  if (result->size > RECEIPT_SIZE || result->value_count > 1) return;
-  if (!object_has_one_owner(task)) return; /* its worker would free it, far from this cache */
-  struct envelope *envelope = object_hold(task->envelope);
-  handle->receipt_size = result->size;
-  memcpy(handle->receipt, result->inline_bytes, RECEIPT_SIZE);
-  detach(handle);
+  struct envelope *envelope =
+      handle->roster ? receipt_write(&handle->receipt, handle->object) : NULL;
+  if (!envelope) return;
+  handle->roster->future_count--;
   set_object(handle, envelope);
   handle->state = HANDLE_RECEIPT;
 }
@@ -174,26 +151,24 @@ static bool is_closing(lua_State *L, const struct handle *handle) {
 int handle_finalize(lua_State *L) {
   struct handle *handle = handle_test(L, 1);
   if (!handle) return 0;
-  if (handle->kind == OBJECT_POOL && is_closing(L, handle)) tracker_report(handle->codec->tracker);
+  if (handle->kind == OBJECT_POOL && is_closing(L, handle)) roster_report(handle->codec->roster);
   detach(handle);
   return 0;
 }
 
 /* The next use of the memory may leave these bytes as they are. */
-struct tracker *handle_note_free(struct handle *handle) {
+struct codec *handle_note_free(struct handle *handle) {
   if (handle->seal != seal_for(handle)) return NULL;
-  struct tracker *tracker = handle->tracker;
+  struct roster *roster = handle->roster;
   handle->seal = 0;
-  if (!tracker) return NULL;
-  bool is_open = !tracker->is_closed;
+  if (!roster) return NULL;
+  bool is_open = !roster->is_closed;
   detach(handle);
-  tracker_leave(tracker, handle->slot);
-  return is_open ? tracker : NULL;
+  roster_leave(roster, handle->slot);
+  return is_open ? handle->codec : NULL;
 }
 
 void handle_finalize_rest(lua_State *L, struct codec *codec) {
-  tracker_close(codec->tracker);
-  codec->tracker = NULL;
   codec_push_table(L, codec, TABLE_HANDLES);
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) detach(lua_touserdata(L, -1));
   lua_pop(L, 1);

@@ -1,10 +1,9 @@
 /* The userdata through which Lua sees a shared object. */
 #pragma once
 
+#include "core/host.h"
+#include "core/receipt.h"
 #include "transfer/codec.h"
-
-/* Enough for one number. */
-#define RECEIPT_SIZE 9
 
 enum handle_state {
   HANDLE_PLAIN,
@@ -17,15 +16,14 @@ struct handle {
   uint64_t seal; /* tells a handle from any other memory of this size */
   void *object;  /* NULL until it is set, and once it is finalized */
   struct codec *codec;
-  struct tracker *tracker; /* NULL if it has a finalizer instead */
-  uint32_t slot;           /* in the tracker */
+  struct roster *roster; /* NULL if it has a finalizer instead */
+  uint32_t slot;         /* in the roster */
   unsigned generation;
   uint8_t kind;
   uint8_t state;
-  bool holds : 1;
-  bool lingers : 1; /* it has what a later handle would lack, so it stays while there are others */
-  uint8_t receipt_size : 4;
-  char receipt[RECEIPT_SIZE];
+  bool holds;
+  bool lingers; /* it has what a later handle would lack, so it stays while there are others */
+  struct receipt receipt;
 };
 
 extern const char *const handle_kind_names[OBJECT_KIND_COUNT];
@@ -33,9 +31,6 @@ extern const char *const handle_kind_names[OBJECT_KIND_COUNT];
 /* Pushes an empty handle, which for a pool or a keeper has one user value. Make it first, so that
  * no object is unowned while Lua can raise. */
 struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind);
-
-/* The same for a new task. It may get no finalizer: see transfer/tracker.h. */
-struct handle *handle_new_for_task(lua_State *L, struct codec *codec);
 
 /* Gives the handle a new object's one reference, or raises if that is NULL. */
 void *handle_adopt(lua_State *L, struct handle *handle, void *object);
@@ -51,29 +46,42 @@ void handle_remember(lua_State *L, int index);
 
 /* NULL for any other value. */
 struct handle *handle_test(lua_State *L, int index);
+struct handle *handle_in_userdata(void *memory, size_t size);
 
-bool handle_is_usable(const struct handle *handle);
+static inline bool handle_is_usable(const struct handle *handle) {
+  return handle->object && !handle->codec->closed && handle->generation == process_generation();
+}
+
+/* For handle_object: redeems a receipt, or raises for a handle that is not usable. */
+__attribute__((cold)) void handle_restore(lua_State *L, struct handle *handle);
 
 /* The object, or an error if it is gone or belongs to the parent of a forked process. */
-void *handle_object(lua_State *L, const struct handle *handle);
+static inline void *handle_object(lua_State *L, const struct handle *handle) {
+  struct handle *self = (struct handle *)handle; /* it stands for the same thing as before */
+  if (!handle_is_usable(self) || self->state == HANDLE_RECEIPT) handle_restore(L, self);
+  self->state = HANDLE_PLAIN;
+  return self->object;
+}
 
-/* For a task that is done, and whose handle only the caller has used. If the result is small, the
- * handle keeps that and frees the task, whose memory the next one then finds in the cache. Most
- * handles are never used again; for the others, handle_object makes a task anew. */
+/* For a task that is done, and whose handle only the caller has used: keeps a receipt in its place,
+ * if it can. Most handles are never used again; for the others, handle_object makes a task anew. */
 void handle_make_receipt(struct handle *handle);
 
 int handle_finalize(lua_State *L);
-
-/* For transfer/tracker.c. The first comes before any handle, and returns whether no program could
- * guess the seal. The second takes memory that Lua is freeing, and that may be anything; it returns
- * the tracker of a handle that was there, if that is open. */
-bool handle_prepare_seal(void);
-struct tracker *handle_note_free(struct handle *handle);
-
-/* For a state that is closing: tracked handles have no finalizer, nor those that finalizers make.
- */
-void handle_finalize_rest(lua_State *L, struct codec *codec);
 int handle_equals(lua_State *L);
+
+/* Comes before any handle. Returns whether no program could guess the seal. */
+bool handle_prepare_seal(void);
+
+/* A future's handle that has no finalizer, if there is memory to enter it in the roster. */
+struct handle *handle_new_tracked(lua_State *L, struct codec *codec);
+
+/* Takes memory that Lua is freeing, and that may be anything. If it is a tracked handle, finalizes
+ * that, and returns its codec unless the roster has been closed. */
+struct codec *handle_note_free(struct handle *handle);
+
+/* For a state that is closing: Lua does not finalize the handles that finalizers make. */
+void handle_finalize_rest(lua_State *L, struct codec *codec);
 
 /* Pushes a userdata that releases `*slot` when it is collected, for objects without a handle. */
 void **keeper_new(lua_State *L);

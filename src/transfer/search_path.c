@@ -57,9 +57,9 @@ static uint64_t fingerprint(lua_State *L, struct codec *codec) {
   return read_probe(codec->search_path_probe);
 }
 
-bool search_path_is_unchanged(const struct codec *codec) {
+bool search_path_is(const struct codec *codec, const struct search_path *path) {
   lua_State *probe = codec->search_path_probe;
-  return probe && read_probe(probe) == codec->search_path_fingerprint;
+  return path == codec->search_path && probe && read_probe(probe) == codec->search_path_fingerprint;
 }
 
 /* Pushes the package table, the two paths and the preload table. */
@@ -176,7 +176,7 @@ static void capture(lua_State *L, struct codec *codec) {
 }
 
 struct search_path *search_path_current(lua_State *L, struct codec *codec) {
-  if (search_path_is_unchanged(codec)) return codec->search_path;
+  if (search_path_is(codec, codec->search_path)) return codec->search_path;
   int top = lua_gettop(L);
   push_parts(L, codec);
   capture(L, codec);
@@ -219,7 +219,7 @@ static void undo_changes(lua_State *L, const struct codec *codec) {
 
 void search_path_apply(lua_State *L, struct codec *codec, struct search_path *path) {
   if (path == codec->search_path) {
-    if (!search_path_is_unchanged(codec)) undo_changes(L, codec);
+    if (!search_path_is(codec, path)) undo_changes(L, codec);
     return;
   }
   int top = lua_gettop(L);

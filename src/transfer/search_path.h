@@ -13,5 +13,5 @@ void search_path_apply(lua_State *L, struct codec *codec, struct search_path *pa
 /* What `init` has changed stays, until a submitter's own paths change. */
 void search_path_keep_changes(lua_State *L, struct codec *codec);
 
-/* Whether the state's paths are still the codec's `search_path`. Never raises. */
-bool search_path_is_unchanged(const struct codec *codec);
+/* Whether the state's paths are, and have stayed, `path`. Never raises. */
+bool search_path_is(const struct codec *codec, const struct search_path *path);

@@ -23,7 +23,7 @@ static int sweep(lua_State *L) {
       lua_rawsetp(L, 2, lua_touserdata(L, 3));
     }
   }
-  call_forget_envelopes(codec);
+  call_forget_precedents(L, codec);
   loans_settle(L, codec, false);
   codec->sweeps_shared |= codec->loans != NULL;
   if (codec->sweeps_shared && lua_getmetatable(L, 1)) lua_setmetatable(L, 1);

@@ -3,13 +3,10 @@
 #include <lauxlib.h>
 #include <pthread.h>
 
-#include "core/host.h"
 #include "core/memory.h"
-#include "core/report.h"
-#include "transfer/handle.h"
+#include "transfer/roster.h"
 
 #define MOST_SPARE_BLOCKS 8192
-#define MOST_IDLE_BYTES ((size_t)64 << 10)
 
 size_t tracked_block_size;
 static size_t handle_offset; /* in its block */
@@ -55,22 +52,30 @@ static struct handle *handle_in(void *block) {
 
 /* Returns whether it has kept the block. */
 static bool free_or_keep(void *block) {
-  struct tracker *tracker = handle_note_free(handle_in(block));
-  if (!tracker || tracker->spare_count == MOST_SPARE_BLOCKS) return false;
-  *(void **)block = tracker->spare_blocks;
-  tracker->spare_blocks = block;
-  tracker->spare_count++;
+  struct codec *codec = handle_note_free(handle_in(block));
+  if (!codec || codec->spare_count == MOST_SPARE_BLOCKS) return false;
+  *(void **)block = codec->spare_blocks;
+  codec->spare_blocks = block;
+  codec->spare_count++;
   return true;
 }
 
-void tracker_offer_block(struct tracker *tracker) {
-  if (!tracker || !tracker->spare_blocks || offered_block) return;
-  offered_block = tracker->spare_blocks;
-  tracker->spare_blocks = *(void **)offered_block;
-  tracker->spare_count--;
-  if (!tracker->spare_blocks) return;
-  platform_prefetch(tracker->spare_blocks);
-  platform_prefetch((char *)tracker->spare_blocks + CACHE_LINE);
+static void *pop_spare_block(struct codec *codec) {
+  void *block = codec->spare_blocks;
+  const char *next = codec->spare_blocks = *(void **)block;
+  codec->spare_count--;
+  if (!next) return block;
+  platform_prefetch(next);
+  platform_prefetch(next + CACHE_LINE);
+  return block;
+}
+
+struct handle *tracker_new_handle(lua_State *L, struct codec *codec) {
+  if (lua_getallocf(L, NULL) != codec->tracking_allocator || codec->closed)
+    return handle_new(L, codec, OBJECT_FUTURE);
+  codec_mind_memory(L, codec);
+  if (codec->spare_blocks && !offered_block) offered_block = pop_spare_block(codec);
+  return handle_new_tracked(L, codec);
 }
 
 /* Whatever the block is for, a memory checker must not see its seal read before it was written. */
@@ -103,69 +108,9 @@ lua_Alloc tracker_prepare(lua_State *L, bool calls_already) {
 
 void tracker_inspect(void *block) { handle_note_free(handle_in(block)); }
 
-bool tracker_enter(struct tracker **tracker, uint32_t *slot) {
-  struct tracker *self = *tracker;
-  if (!self || self->generation != process_generation()) {
-    tracker_close(self);
-    self = *tracker = memory_zeroed(sizeof *self);
-    if (!self) return false;
-    self->generation = process_generation();
-  }
-  if (self->first_free > 0) {
-    *slot = self->first_free - 1;
-    self->first_free = (uint32_t)(tracker_slot(self, *slot)->next_free / 2);
-  } else {
-    *slot = (uint32_t)(self->slots.size / sizeof(union tracker_slot));
-    if (*slot == UINT32_MAX || !buffer_extend(&self->slots, sizeof(union tracker_slot)))
-      return false;
-  }
-  tracker_slot(self, *slot)->object = NULL;
-  self->handle_count++;
-  return true;
-}
-
-void tracker_leave(struct tracker *tracker, uint32_t slot) {
-  bool was_last = --tracker->handle_count == 0;
-  if (tracker->is_closed) {
-    if (was_last) memory_free(tracker);
-  } else if (was_last && tracker->slots.size > MOST_IDLE_BYTES) {
-    buffer_free(&tracker->slots);
-    tracker->first_free = 0;
-  } else {
-    tracker_slot(tracker, slot)->next_free = 2 * (uintptr_t)tracker->first_free + 1;
-    tracker->first_free = slot + 1;
-  }
-}
-
-/* What a forked child has inherited is left alone. */
-static void visit_objects(const struct tracker *tracker, void (*visit)(void *object)) {
-  size_t count = tracker->slots.size / sizeof(union tracker_slot);
-  for (uint32_t i = 0; i < count && tracker->generation == process_generation(); i++) {
-    const union tracker_slot *slot = tracker_slot(tracker, i);
-    if (slot->next_free % 2 == 0 && slot->object) visit(slot->object);
-  }
-}
-
-static void report(void *object) {
-  bool is_future = ((const struct object *)object)->type->kind == OBJECT_FUTURE;
-  if (is_future && future_status(object) == FUTURE_FAILED && object_has_one_owner(object))
-    report_if_unobserved(object);
-}
-
-void tracker_report(struct tracker *tracker) {
-  if (!tracker || tracker->has_reported) return;
-  tracker->has_reported = true;
-  visit_objects(tracker, report);
-}
-
-void tracker_close(struct tracker *tracker) {
-  if (!tracker) return;
-  tracker->is_closed = true;
-  visit_objects(tracker, object_drop);
-  for (void *block; (block = tracker->spare_blocks);) {
-    tracker->spare_blocks = *(void **)block;
-    standard_allocator(NULL, block, tracked_block_size, 0);
-  }
-  buffer_free(&tracker->slots);
-  if (tracker->handle_count == 0) memory_free(tracker);
+void tracker_close(struct codec *codec) {
+  roster_close(codec->roster);
+  codec->roster = NULL;
+  while (codec->spare_blocks)
+    standard_allocator(NULL, pop_spare_block(codec), tracked_block_size, 0);
 }
