@@ -1,13 +1,13 @@
 #include "core/receipt.h"
 
 /* The origin is left out: it only shows in errors, which one result or none cannot cause. */
-struct envelope *receipt_write(struct receipt *receipt, struct task *task) {
+struct envelope *receipt_write(struct receipt *receipt, struct task *task, struct spares *spares) {
   const struct message *result = future_result(&task->future);
   if (result->size > RECEIPT_SIZE || result->value_count > 1) return NULL;
   if (!object_has_one_owner(task)) return NULL; /* its worker would free it, far from this cache */
   receipt->size = (uint8_t)result->size;
   memcpy(receipt->bytes, result->inline_bytes, RECEIPT_SIZE);
-  return task_dissolve(task);
+  return task_dissolve(task, spares);
 }
 
 struct task *receipt_redeem(const struct receipt *receipt, struct envelope *envelope) {

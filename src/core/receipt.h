@@ -12,9 +12,9 @@ struct receipt {
   char bytes[RECEIPT_SIZE];
 };
 
-/* If the caller is the task's only owner and the result fits, frees the task and returns a hold on
- * its envelope. Otherwise returns NULL. */
-struct envelope *receipt_write(struct receipt *receipt, struct task *task);
+/* If the caller is the task's only owner and the result fits, does what task_dissolve does.
+ * Otherwise returns NULL. */
+struct envelope *receipt_write(struct receipt *receipt, struct task *task, struct spares *spares);
 
-/* A task like the one that was freed, or NULL without memory. */
+/* A task like the one that was dissolved, or NULL without memory. */
 struct task *receipt_redeem(const struct receipt *receipt, struct envelope *envelope);

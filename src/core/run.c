@@ -130,17 +130,17 @@ static void record_times(const struct task *task, int64_t end) {
   worker->tasks_run++;
 }
 
-struct ending task_perform(struct task *task, const struct pool_driver *driver, void *where) {
+void task_perform(struct task *task, const struct pool_driver *driver, void *where,
+                  struct ending *ending) {
   struct outcome outcome = {0};
   if (switch_deadlines(task)) driver->run(task, where, &outcome);
   if (has_deadlines(task)) timer_disarm(&task->timer);
   int64_t now = platform_stamp();
   int64_t started_at = task->started_at;
-  struct ending ending = {
+  *ending = (struct ending){
       .task = task, .time = now > started_at ? now : started_at, .status = FUTURE_CLAIMED};
-  record_times(task, ending.time);
-  conclude(&ending, &outcome);
-  return ending;
+  record_times(task, ending->time);
+  conclude(ending, &outcome);
 }
 
 void task_publish(struct ending *ending) {
@@ -162,7 +162,8 @@ void task_run_nested(struct task *task, const struct pool_driver *driver, void *
   struct worker *worker = task->worker;
   struct nested_run run = {.task = task};
   if (worker) worker_enter_nested(worker, &run);
-  struct ending ending = task_perform(task, driver, where);
+  struct ending ending;
+  task_perform(task, driver, where, &ending);
   if (worker) worker_leave_nested(worker, &run);
   task_publish(&ending);
   task_finish(&ending);

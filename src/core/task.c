@@ -6,6 +6,8 @@
 #include "core/stage.h"
 #include "core/worker.h"
 
+#define MOST_SPARE_TASKS 1024
+
 /* Every pool stays alive with the task, so a thread that read `future.pool` can always use it. */
 struct hop {
   struct pool *pool;
@@ -35,10 +37,13 @@ static void destroy(void *task) {
   object_drop(((struct task *)task)->envelope);
 }
 
-struct envelope *task_dissolve(struct task *task) {
+struct envelope *task_dissolve(struct task *task, struct spares *spares) {
   struct envelope *envelope = task->envelope;
   clear(task);
-  memory_free(task);
+  if (spares->count < MOST_SPARE_TASKS)
+    spares_add(spares, task);
+  else
+    memory_free(task);
   return envelope;
 }
 
@@ -77,14 +82,19 @@ struct task *task_new(struct envelope *envelope) {
   return task ? init(task, envelope) : NULL;
 }
 
-struct task *task_new_from(void **spare, struct envelope *envelope) {
-  struct task *task = *spare ? init(*spare, envelope) : task_new(envelope);
-  const char *next = *spare = memory_allocate(sizeof *task);
-  if (!next) return task;
+struct task *task_new_from(struct spares *spares, struct envelope *envelope) {
+  struct task *task = spares->first ? init(spares_take(spares), envelope) : task_new(envelope);
+  void *fresh = spares->first ? NULL : memory_allocate(sizeof *task);
+  if (fresh) spares_add(spares, fresh);
+  if (!spares->first) return task;
 #pragma GCC unroll 8
   for (size_t at = 0; at < offsetof(struct task, rank); at += CACHE_LINE)
-    platform_prefetch(next + at);
+    platform_prefetch((const char *)spares->first + at);
   return task;
+}
+
+void task_free_spares(struct spares *spares) {
+  while (spares->first) memory_free(spares_take(spares));
 }
 
 struct task *task_new_like(const struct task *task) {

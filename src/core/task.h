@@ -6,6 +6,7 @@
 
 #include "core/envelope.h"
 #include "core/future.h"
+#include "core/spares.h"
 #include "core/stats.h"
 #include "core/timer.h"
 
@@ -70,15 +71,17 @@ struct outcome {
 /* Takes a hold on the envelope. These three return NULL without memory. */
 struct task *task_new(struct envelope *envelope);
 
-/* The same in `*spare`, a block from an earlier call or NULL. It leaves another block there, which
- * is in the cache by the next call. The caller frees the last with memory_free. */
-struct task *task_new_from(void **spare, struct envelope *envelope);
+/* The same in a spare block. It leaves at least one more, which is in the cache by the next call.
+ */
+struct task *task_new_from(struct spares *spares, struct envelope *envelope);
+void task_free_spares(struct spares *spares);
 
 /* A pending task for the same call in the same pool, as yet without a payload. */
 struct task *task_new_like(const struct task *task);
 
-/* For the only owner of a task that is done: frees it, and returns its hold on the envelope. */
-struct envelope *task_dissolve(struct task *task);
+/* For the only owner of a task that is done: makes it a spare, and returns its hold on the
+ * envelope. */
+struct envelope *task_dissolve(struct task *task, struct spares *spares);
 
 static inline const struct heading *task_heading(const struct task *task) {
   return &task->envelope->heading;
@@ -135,7 +138,8 @@ struct ending {
 };
 
 bool task_start(struct task *task, struct worker *worker, int64_t now);
-struct ending task_perform(struct task *task, const struct pool_driver *driver, void *where);
+void task_perform(struct task *task, const struct pool_driver *driver, void *where,
+                  struct ending *ending);
 void task_publish(struct ending *ending);
 void task_finish(const struct ending *ending);
 

@@ -220,7 +220,7 @@ static void run(struct worker *worker, struct turn *turn) {
   struct task *task = worker->task;
   if (!task) return;
   int64_t started_at = task->started_at;
-  turn->ending = task_perform(task, worker->pool->driver, NULL);
+  task_perform(task, worker->pool->driver, NULL, &turn->ending);
   turn->now = turn->ending.time;
   worker->has_garbage = true;
   tally_add(&worker->tally.counters[TALLY_BUSY_TIME], (uint64_t)(turn->now - started_at));

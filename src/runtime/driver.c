@@ -176,6 +176,7 @@ static void trim(struct worker *worker) {
   const struct workplace *workplace = worker->driver_state;
   lua_State *L = workplace->engine->state;
   loans_settle(L, &workplace->engine->interpreter->codec, true);
+  task_free_spares(&workplace->engine->interpreter->codec.spare_tasks);
   if (lua_gc(L, LUA_GCISRUNNING) != 1) return;
   lua_gc(L, LUA_GCCOLLECT);
   lua_gc(L, LUA_GCCOLLECT);

@@ -86,7 +86,7 @@ static struct task *enclose(lua_State *L, struct codec *codec, const struct head
                             int function, struct message *payload) {
   const struct precedent *precedent = find_precedent(codec, heading, NULL);
   struct addressing addressing = {
-      codec, heading, precedent ? task_new_from(&codec->spare_task, precedent->envelope) : NULL};
+      codec, heading, precedent ? task_new_from(&codec->spare_tasks, precedent->envelope) : NULL};
   if (!addressing.task) {
     lua_pushcfunction(L, address_task);
     lua_pushlightuserdata(L, &addressing);
@@ -185,7 +185,7 @@ struct task *call_repeat(lua_State *L, struct codec *codec, const struct heading
                  frozen_is_current(L, codec, kept->function, table_of(codec, precedent)) &&
                  (!kept->search_path || search_path_is(codec, kept->search_path));
   if (!is_same) forget_function(L, codec, precedent);
-  struct task *task = is_same ? task_new_from(&codec->spare_task, precedent->envelope) : NULL;
+  struct task *task = is_same ? task_new_from(&codec->spare_tasks, precedent->envelope) : NULL;
   if (task) task->payload = payload;
   return task;
 }

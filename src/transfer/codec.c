@@ -88,8 +88,7 @@ void codec_register(lua_State *L) {
 void codec_close(lua_State *L, struct codec *codec) {
   codec->closed = true;
   call_forget_precedents(L, codec);
-  memory_free(codec->spare_task);
-  codec->spare_task = NULL;
+  task_free_spares(&codec->spare_tasks);
   object_release(codec->search_path);
   codec->search_path = NULL;
 }

@@ -91,17 +91,16 @@ struct codec {
   struct precedent precedents[PRECEDENTS];
   unsigned oldest_precedent;
   unsigned precedent_generation;
-  void *spare_task; /* see task_new_from */
+  struct spares spare_tasks;
 
   bool keeps_no_loans; /* its heap is limited, and must not pay for other states' memory */
   struct loan *loans;
   size_t loan_count;
   size_t settle_loans_at;
 
-  lua_Alloc tracking_allocator; /* for these four, see transfer/tracker.h */
+  lua_Alloc tracking_allocator; /* for these three, see transfer/tracker.h */
   struct roster *roster;
-  void *spare_blocks; /* of dead handles in a host, each pointing to the next */
-  size_t spare_count;
+  struct spares spare_handles; /* only in a host */
 
   size_t future_count; /* of handles, but for those that the roster counts */
   size_t heap_bytes;   /* these three are as of the last collection that codec_mind_memory made */

@@ -132,8 +132,9 @@ static void detach(struct handle *handle) {
 
 /* With a finalizer, a receipt would only linger for longer. */
 void handle_make_receipt(struct handle *handle) {
+  if (!handle->roster) return;
   struct envelope *envelope =
-      handle->roster ? receipt_write(&handle->receipt, handle->object) : NULL;
+      receipt_write(&handle->receipt, handle->object, &handle->codec->spare_tasks);
   if (!envelope) return;
   handle->roster->future_count--;
   set_object(handle, envelope);

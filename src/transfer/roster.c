@@ -33,6 +33,7 @@ bool roster_enter(struct roster **roster, uint32_t *slot) {
   *slot = self->first_free - 1;
   self->first_free = (uint32_t)(roster_slot(self, *slot)->next_free / 2);
   roster_slot(self, *slot)->object = NULL;
+  if (self->first_free > 0) platform_prefetch(roster_slot(self, self->first_free - 1));
   self->handle_count++;
   return true;
 }

@@ -53,28 +53,24 @@ static struct handle *handle_in(void *block) {
 /* Returns whether it has kept the block. */
 static bool free_or_keep(void *block) {
   struct codec *codec = handle_note_free(handle_in(block));
-  if (!codec || codec->spare_count == MOST_SPARE_BLOCKS) return false;
-  *(void **)block = codec->spare_blocks;
-  codec->spare_blocks = block;
-  codec->spare_count++;
+  if (!codec || codec->spare_handles.count == MOST_SPARE_BLOCKS) return false;
+  spares_add(&codec->spare_handles, block);
   return true;
 }
 
-static void *pop_spare_block(struct codec *codec) {
-  void *block = codec->spare_blocks;
-  const char *next = codec->spare_blocks = *(void **)block;
-  codec->spare_count--;
-  if (!next) return block;
-  platform_prefetch(next);
-  platform_prefetch(next + CACHE_LINE);
-  return block;
+static void offer_block(struct spares *spares) {
+  if (!spares->first || offered_block) return;
+  offered_block = spares_take(spares);
+  if (!spares->first) return;
+  platform_prefetch(spares->first);
+  platform_prefetch((char *)spares->first + CACHE_LINE);
 }
 
 struct handle *tracker_new_handle(lua_State *L, struct codec *codec) {
   if (lua_getallocf(L, NULL) != codec->tracking_allocator || codec->closed)
     return handle_new(L, codec, OBJECT_FUTURE);
   codec_mind_memory(L, codec);
-  if (codec->spare_blocks && !offered_block) offered_block = pop_spare_block(codec);
+  offer_block(&codec->spare_handles);
   return handle_new_tracked(L, codec);
 }
 
@@ -111,6 +107,6 @@ void tracker_inspect(void *block) { handle_note_free(handle_in(block)); }
 void tracker_close(struct codec *codec) {
   roster_close(codec->roster);
   codec->roster = NULL;
-  while (codec->spare_blocks)
-    standard_allocator(NULL, pop_spare_block(codec), tracked_block_size, 0);
+  while (codec->spare_handles.first)
+    standard_allocator(NULL, spares_take(&codec->spare_handles), tracked_block_size, 0);
 }
