@@ -15,8 +15,21 @@ local function fail_usage(parser, message)
   os.exit(common.USAGE)
 end
 
+---Start-up is shorter if only the command that is asked for gets loaded.
+---@param first_word string?
+---@return string[]
+local function commands_for(first_word)
+  for _, name in ipairs(COMMANDS) do
+    if name == first_word then
+      return { name }
+    end
+  end
+  return COMMANDS
+end
+
+---@param commands string[]
 ---@return table
-local function make_parser()
+local function make_parser(commands)
   local parser = argparse("luapool", "Runs Lua in parallel, on pools of threads.")
   parser:command_target("command"):help_max_width(80):help_description_margin(28)
   parser:add_help_command()
@@ -24,7 +37,7 @@ local function make_parser()
     common.write(("luapool %s\n"):format(luapool.version))
     os.exit(0)
   end)
-  for _, name in ipairs(COMMANDS) do
+  for _, name in ipairs(commands) do
     require("luapool.cli." .. name).describe(parser:command(name))
   end
   parser.error = fail_usage
@@ -34,7 +47,8 @@ end
 ---@param words string[]
 ---@return any status
 local function perform(words)
-  local arguments = make_parser():parse(require("luapool.cli.run").shield_script_arguments(words))
+  local shielded = words[1] == "run" and require("luapool.cli.run").shield_script_arguments(words)
+  local arguments = make_parser(commands_for(words[1])):parse(shielded or words)
   return require("luapool.cli." .. arguments.command).main(arguments, words)
 end
 

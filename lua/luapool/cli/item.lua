@@ -7,7 +7,7 @@ local inspect = require("luapool.inspect")
 local item = {}
 
 -- A block that takes longer stops early, so that its results get printed.
-local LONGEST_SECONDS = 0.03
+local LONGEST_SECONDS = 0.05
 
 ---@class luapool.ItemFailure
 ---@field position integer in its block

@@ -5,14 +5,13 @@
 local Lines = require("luapool.cli.lines")
 local common = require("luapool.cli.common")
 local core = require("luapool.core")
-local item = require("luapool.cli.item")
 local luapool = require("luapool")
 local progress = require("luapool.progress")
 
 local map = {}
 
 local STDIN = 0
-local BLOCK_SECONDS = 0.012
+local BLOCK_SECONDS = 0.024
 local LARGEST_BLOCK = 16384
 local LOOK_SECONDS = 0.04
 local LONGEST_SHOWN_ITEM = 100
@@ -74,7 +73,7 @@ function Flow:launch(items, first, count)
     self.target,
     self.mailbox,
     first,
-    item.run,
+    "luapool.cli.item.run",
     items,
     self.arguments.keep_going,
     output
@@ -212,7 +211,7 @@ local function start_pool(path, workers)
     daemon = true,
     queue = math.huge, -- the flow bounds it
     init = function(worker)
-      worker.state.task = item.load_task(path, source)
+      worker.state.task = require("luapool.cli.item").load_task(path, source)
     end,
   })
   common.check_started(pool:submit(luapool.thread_name), path)

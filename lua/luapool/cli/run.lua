@@ -29,7 +29,7 @@ end
 ---@return string[]
 function run.shield_script_arguments(words)
   local shielded, at = table.move(words, 1, #words, 1, {}), 2
-  while words[1] == "run" and words[at] and words[at] ~= "--" do
+  while words[at] and words[at] ~= "--" do
     if not words[at]:find("^%-") then
       table.insert(shielded, at, "--")
       break
