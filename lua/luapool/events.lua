@@ -4,94 +4,56 @@ local core = require("luapool.core")
 
 local events = {}
 
--- Lua does not shrink a table that has been emptied.
-local MOST_IDLE_TICKETS = 4096
-
----Callbacks that wait for futures. It is also what an event loop polls.
----@class luapool.Pollable
----@field package mailbox luapool.Mailbox
----@field package callbacks table<integer, fun(future: luapool.Future)>
----@field package futures table<integer, luapool.Future>
----@field package waiting integer
----@field package free_tickets integer[] used again, so that the two tables stay arrays
----@field package generation integer
-local Watcher = { __name = "luapool.pollable" }
-Watcher.__index = Watcher
-
----@return luapool.Pollable
-local function new_watcher()
-  local fields =
-    { mailbox = core.mailbox(), callbacks = {}, futures = {}, waiting = 0, free_tickets = {} }
-  fields.generation = core.generation()
-  return setmetatable(fields, Watcher)
-end
-
----@package
----@param future luapool.Future
----@param callback fun(future: luapool.Future)
-function Watcher:add(future, callback)
-  local free, waiting = self.free_tickets, self.waiting + 1
-  local ticket = free[waiting] or waiting
-  self.callbacks[ticket], self.futures[ticket] = callback, future
-  self.mailbox:watch(future, ticket)
-  self.waiting = waiting
-end
-
----@package
-function Watcher:shrink()
-  local callbacks, futures, free_tickets = {}, {}, {}
-  if self.waiting == 0 then -- making those may have run a finalizer that added a callback
-    self.callbacks, self.futures, self.free_tickets = callbacks, futures, free_tickets
-  end
-end
-
 ---Runs only what was due at the start, so callbacks that add callbacks cannot starve a loop.
----@package
+---@param mailbox luapool.Mailbox whose tags are callbacks
 ---@param timeout number
-function Watcher:dispatch(timeout)
-  local mailbox = self.mailbox
-  for _ = 1, self.waiting > 0 and mailbox:wait(timeout) or 0 do
-    local ticket = mailbox:take()
-    if not ticket then
+local function run_due(mailbox, timeout)
+  local take = mailbox.take
+  for _ = 1, #mailbox > 0 and mailbox:wait(timeout) or 0 do
+    local callback, future = take(mailbox)
+    if not callback then
       return -- a callback has dispatched the rest
-    end
-    local callbacks, futures, waiting = self.callbacks, self.futures, self.waiting
-    local callback, future = callbacks[ticket], futures[ticket]
-    callbacks[ticket], futures[ticket] = nil, nil
-    self.free_tickets[waiting], self.waiting = ticket, waiting - 1
-    if waiting == 1 and #self.free_tickets > MOST_IDLE_TICKETS then
-      self:shrink()
     end
     callback(future)
   end
 end
 
+---What an event loop polls.
+---@class luapool.Pollable
+---@field package mailbox luapool.Mailbox
+local Pollable = { __name = "luapool.pollable" }
+Pollable.__index = Pollable
+
+local pollable_of_mailbox = setmetatable({}, { __mode = "k" })
+
+---@param mailbox luapool.Mailbox
+---@return luapool.Pollable
+local function pollable_for(mailbox)
+  local pollable = pollable_of_mailbox[mailbox] or setmetatable({ mailbox = mailbox }, Pollable)
+  pollable_of_mailbox[mailbox] = pollable
+  return pollable
+end
+
 ---The descriptor, which is readable while `luapool.dispatch` has something to run.
 ---@return integer
-function Watcher:getfd()
+function Pollable:getfd()
   return self.mailbox:descriptor()
 end
 
-Watcher.pollfd = Watcher.getfd
+Pollable.pollfd = Pollable.getfd
 
 ---@return "r"
-function Watcher.events()
+function Pollable.events()
   return "r"
 end
 
-function Watcher:__tostring()
-  return ("luapool.pollable (%d waiting)"):format(self.waiting)
+function Pollable:__tostring()
+  return ("luapool.pollable (%d waiting)"):format(#self.mailbox)
 end
 
 ---@return luapool.Pollable
 function events.pollable()
-  local scope = core.scope() -- so that no task runs what an earlier one left behind
-  local watcher = scope.watcher
-  if not watcher or watcher.generation ~= core.generation() then
-    watcher = new_watcher()
-    scope.watcher = watcher
-  end
-  return watcher
+  return pollable_for(core.callbacks())
 end
 
 ---Runs the callbacks and coroutines that are due, after waiting up to `timeout` for the first.
@@ -99,31 +61,19 @@ end
 ---@return integer still_waiting
 function events.dispatch(timeout)
   check.value("dispatch", "the timeout", timeout == nil and 0 or timeout, check.seconds)
-  local watcher = events.pollable()
-  watcher:dispatch(timeout or 0)
-  return watcher.waiting
+  local mailbox = core.callbacks()
+  run_due(mailbox, timeout or 0)
+  return #mailbox
 end
 
 ---@class luapool.Future
 local Future = core.methods.future
 
----Has `luapool.dispatch` call `callback(future)` in this state, once the future has settled.
----@param callback fun(future: luapool.Future)
----@return luapool.Future self
-function Future:on_done(callback)
-  check.receiver("on_done", self, "future")
-  if type(callback) ~= "function" then
-    check.value("on_done", "the callback", callback, check.callable)
-  end
-  events.pollable():add(self, callback)
-  return self
-end
-
 ---@param future luapool.Future
 local function suspend_until(future)
   local suspended = coroutine.running()
   local is_waiting = true
-  events.pollable():add(future, function()
+  future:on_done(function()
     if is_waiting and coroutine.status(suspended) == "suspended" then
       local resumed, err = coroutine.resume(suspended)
       if not resumed then
@@ -138,24 +88,24 @@ local function suspend_until(future)
   is_waiting = false
 end
 
-local watcher_of_controller = setmetatable({}, { __mode = "k" })
+local mailbox_of_controller = setmetatable({}, { __mode = "k" })
 
 ---cqueues resumes its coroutines itself. One of them polls for all that await, while any does.
 ---@param future luapool.Future
 ---@param cqueues table
 ---@param controller table
 local function suspend_in_cqueues(future, cqueues, controller)
-  local watcher = watcher_of_controller[controller] or new_watcher()
-  watcher_of_controller[controller] = watcher
+  local mailbox = mailbox_of_controller[controller] or core.mailbox()
+  mailbox_of_controller[controller] = mailbox
   local settled = require("cqueues.condition").new()
-  watcher:add(future, function()
+  mailbox:watch(future, function()
     settled:signal()
   end)
-  if watcher.waiting == 1 then
+  if #mailbox == 1 then
     controller:wrap(function()
-      while watcher.waiting > 0 do
-        cqueues.poll(watcher)
-        watcher:dispatch(0)
+      while #mailbox > 0 do
+        cqueues.poll(pollable_for(mailbox))
+        run_due(mailbox, 0)
       end
     end)
   end
@@ -194,25 +144,25 @@ end
 ---@param timeout? number
 ---@return fun(): integer?, luapool.Future?
 function events.as_completed(futures, timeout)
-  local total = check.on_behalf_of("as_completed", core.check_futures, futures)
+  local mailbox = check.on_behalf_of("as_completed", core.watch_all, futures)
   check.value("as_completed", "the timeout", timeout == nil and 0 or timeout, check.seconds)
   local deadline = core.now() + (timeout or math.huge)
-  local mailbox, left, helped = core.mailbox(), total, 0
-  futures = table.move(futures, 1, total, 1, {})
-  for index, future in ipairs(futures) do
-    mailbox:watch(future, index)
-  end
+  local take, total, helped = mailbox.take, #mailbox, 0
+  local to_help = deadline == math.huge and core.worker() and table.move(futures, 1, total, 1, {})
   return function()
-    while left > 0 do
-      local index = mailbox:take()
-      if index then
-        left = left - 1
-        return index, futures[index]
-      elseif deadline == math.huge and helped < total and core.worker() then
+    while true do
+      local index, future = take(mailbox)
+      if index or #mailbox == 0 then
+        return index, future
+      elseif to_help and helped < total then
         helped = helped + 1
-        core.help(futures[helped])
+        core.help(to_help[helped])
       elseif mailbox:wait(math.max(0, deadline - core.now())) == 0 then
-        local message = ("%d of %d futures did not settle within %g s"):format(left, total, timeout)
+        local message = ("%d of %d futures did not settle within %g s"):format(
+          #mailbox,
+          total,
+          timeout
+        )
         error(core.new_error("timeout", message))
       end
     end

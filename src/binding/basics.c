@@ -125,11 +125,6 @@ static int type_of(lua_State *L) {
   return 1;
 }
 
-static int scope(lua_State *L) {
-  codec_push_scope(L, codec_of(L));
-  return 1;
-}
-
 static int locate_library(lua_State *L) {
   set_library_directory(luaL_checkstring(L, 1));
   return 0;
@@ -170,7 +165,6 @@ const luaL_Reg basic_functions[] = {{"now", now},
                                     {"new_error", new_error},
                                     {"capture_error", capture_error},
                                     {"type", type_of},
-                                    {"scope", scope},
                                     {"locate_library", locate_library},
                                     {"unobserved_count", unobserved_count},
                                     {"guard", guard},

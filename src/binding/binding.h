@@ -14,8 +14,8 @@ extern const luaL_Reg basic_functions[], pool_functions[], setup_functions[], vi
 
 /* Methods, and metamethods, which start with two underscores. */
 extern const luaL_Reg pool_methods[], stats_methods[], submit_methods[], view_methods[],
-    rejected_methods[], future_methods[], combine_methods[], mailbox_methods[], channel_methods[],
-    counter_methods[], store_methods[], array_methods[], share_methods[];
+    rejected_methods[], future_methods[], combine_methods[], callback_methods[], mailbox_methods[],
+    channel_methods[], counter_methods[], store_methods[], array_methods[], share_methods[];
 
 /* Metatables of the userdata that are not handles. */
 #define VIEW_TYPE "luapool.view"
@@ -28,6 +28,3 @@ int push_method(lua_State *L);
 
 /* NULL for a function that is in none of the lists. */
 const char *binding_name_of(lua_CFunction function);
-
-void watch_future(lua_State *L, int mailbox, struct future *future, lua_Integer ticket);
-const struct origin *mailbox_origin(lua_State *L, int mailbox);

@@ -1,5 +1,6 @@
 /* Futures made from futures: stages, deadlines, and lists. */
 #include "binding/binding.h"
+#include "binding/mailbox.h"
 #include "binding/rejection.h"
 #include "binding/setup.h"
 #include "binding/submit.h"
@@ -65,21 +66,27 @@ static size_t check_list(lua_State *L) {
   return entries > count ? count + 1 : count; /* a hole or a stray key is then found as a nil */
 }
 
-static struct future *check_entry(lua_State *L, size_t index) {
+static struct future *push_entry(lua_State *L, size_t index) {
   lua_rawgeti(L, 1, (lua_Integer)index + 1);
-  const struct handle *handle = handle_test(L, -1);
+  struct handle *handle = handle_test(L, -1);
   if (!handle || handle->kind != OBJECT_FUTURE) {
     raise_bad_value(L, -2, lua_pushfstring(L, "item %I of the list", (lua_Integer)index + 1),
                     "a future");
   }
-  lua_pop(L, 1);
-  return handle_object(L, handle);
+  return handle_peek(L, handle);
 }
 
-static int check_futures(lua_State *L) {
+/* Returns a mailbox that has each future of the list, tagged with its index. */
+static int watch_all(lua_State *L) {
+  enum { MAILBOX = 2, FUTURE, TAG };
   size_t count = check_list(L);
-  for (size_t i = 0; i < count; i++) check_entry(L, i);
-  lua_pushinteger(L, (lua_Integer)count);
+  lua_settop(L, 1);
+  push_mailbox(L, false, count);
+  for (size_t i = 0; i < count; i++, lua_settop(L, MAILBOX)) {
+    push_entry(L, i);
+    lua_pushinteger(L, (lua_Integer)i + 1);
+    watch_future(L, MAILBOX, FUTURE, TAG);
+  }
   return 1;
 }
 
@@ -90,7 +97,7 @@ static int combine(lua_State *L, enum gather_kind kind) {
     raise_usage(L, "%s: the list is empty, so its future could never settle", call_name(L));
   }
   struct gather *gather = push_gather(L, kind, count);
-  for (size_t i = 0; i < count; i++) gather->edges[i].source = check_entry(L, i);
+  for (size_t i = 0; i < count; i++, lua_pop(L, 1)) gather->edges[i].source = push_entry(L, i);
   struct pool *pool = count > 0 ? gather->edges[count - 1].source->pool : NULL;
   if (pool) pool_expect_result(pool); /* a wait for the gather knows of no pool */
   gather_start(gather);
@@ -104,7 +111,7 @@ static int any(lua_State *L) { return combine(L, GATHER_ANY); }
 static int race(lua_State *L) { return combine(L, GATHER_RACE); }
 
 const luaL_Reg combine_functions[] = {
-    {"all", all}, {"any", any}, {"race", race}, {"check_futures", check_futures}, {NULL, NULL}};
+    {"all", all}, {"any", any}, {"race", race}, {"watch_all", watch_all}, {NULL, NULL}};
 
 const luaL_Reg combine_methods[] = {{"and_then", and_then},
                                     {"catch", catch_error},

@@ -13,7 +13,7 @@ struct type {
 
 static const struct type types[] = {
     {"pool", OBJECT_POOL, NULL, {pool_methods, stats_methods, submit_methods}},
-    {"future", OBJECT_FUTURE, NULL, {future_methods, combine_methods}},
+    {"future", OBJECT_FUTURE, NULL, {future_methods, combine_methods, callback_methods}},
     {"channel", OBJECT_CHANNEL, NULL, {channel_methods}},
     {"counter", OBJECT_COUNTER, NULL, {counter_methods}},
     {"store", OBJECT_STORE, NULL, {store_methods}},

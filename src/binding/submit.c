@@ -3,6 +3,7 @@
 
 #include "binding/binding.h"
 #include "binding/future.h"
+#include "binding/mailbox.h"
 #include "binding/rejection.h"
 #include "binding/setup.h"
 #include "core/schedule.h"
@@ -86,13 +87,13 @@ static int try_submit(lua_State *L) {
   return 2;
 }
 
-/* Takes a target, a mailbox and a ticket, then what submit does. It waits for room whatever the
+/* Takes a target, a mailbox and a tag, then what submit does. It waits for room whatever the
  * pool's policy is. The mailbox has the future before anything can interrupt the caller. */
 static int submit_watched(lua_State *L) {
   struct target target = check_submitting_target(L);
   target.origin = mailbox_origin(L, 2);
   struct task *task = push_task(L, &target, 4, lua_gettop(L));
-  watch_future(L, 2, &task->future, luaL_checkinteger(L, 3));
+  watch_future(L, 2, lua_gettop(L), 3);
   enum admission admission = offer(&target, task);
   if (admission != ADMITTED) apply_policy(L, task, POLICY_BLOCK, admission);
   pool_expect_result(target.pool);

@@ -2,15 +2,24 @@
 
 #include <unistd.h>
 
+#include "core/memory.h"
+
 struct mailbox {
   struct object object;
+
+  /* Its own thread's. */
+  struct link watches; /* keeps them all, until they are taken */
+  struct link fetched; /* those that were first in `due` */
+  size_t fetched_count;
+  bool owns_futures;
+
+  char gap[CACHE_LINE];
   pthread_mutex_t lock;
-  struct link waiting; /* both lists keep their watches */
   struct link due;
   size_t due_count;
   struct link sleepers;
   int descriptor;
-  bool owns_futures;
+  bool is_raised;
   bool closed;
 };
 
@@ -18,6 +27,7 @@ struct watch {
   struct future future;
   struct edge edge;
   struct link link;
+  struct link due_link;
   struct mailbox *mailbox;
   int64_t ticket;
 };
@@ -33,7 +43,8 @@ struct mailbox *mailbox_new(bool owns_futures) {
   struct mailbox *mailbox = object_new(&type, sizeof *mailbox);
   if (!mailbox) return NULL;
   pthread_mutex_init(&mailbox->lock, NULL);
-  list_init(&mailbox->waiting);
+  list_init(&mailbox->watches);
+  list_init(&mailbox->fetched);
   list_init(&mailbox->due);
   list_init(&mailbox->sleepers);
   mailbox->descriptor = -1;
@@ -42,7 +53,7 @@ struct mailbox *mailbox_new(bool owns_futures) {
 }
 
 static void cancel_waiting(const struct mailbox *mailbox, bool interrupts) {
-  LIST_EACH (link, &mailbox->waiting) {
+  LIST_EACH (link, &mailbox->watches) {
     const struct watch *watch = CONTAINER(link, struct watch, link);
     graph_lock();
     struct future *source = watch->future.edge_count > 0 ? object_retain(watch->edge.source) : NULL;
@@ -60,13 +71,19 @@ void mailbox_close(struct mailbox *mailbox) {
     cancel_waiting(mailbox, false); /* first, so that no worker moves on to one of them */
     cancel_waiting(mailbox, true);
   }
-  list_splice(&mailbox->waiting, &mailbox->due);
-  for (struct link *link; (link = list_pop(&mailbox->waiting));) {
+  for (struct link *link; (link = list_pop(&mailbox->watches));) {
     struct watch *watch = CONTAINER(link, struct watch, link);
     future_detach(&watch->future);
     object_release(watch);
   }
   object_release(mailbox);
+}
+
+/* Under the lock. */
+static void show(struct mailbox *mailbox, bool has_due) {
+  if (mailbox->descriptor < 0 || has_due == mailbox->is_raised) return;
+  (has_due ? platform_flag_raise : platform_flag_lower)(mailbox->descriptor);
+  mailbox->is_raised = has_due;
 }
 
 static void source_settled(struct future *future, struct future *source, const struct edge *edge) {
@@ -76,10 +93,9 @@ static void source_settled(struct future *future, struct future *source, const s
   struct mailbox *mailbox = watch->mailbox;
   lock_briefly(&mailbox->lock);
   if (!mailbox->closed) {
-    list_remove(&watch->link);
-    list_append(&mailbox->due, &watch->link);
-    bool is_first = mailbox->due_count++ == 0;
-    if (is_first && mailbox->descriptor >= 0) platform_flag_raise(mailbox->descriptor);
+    list_append(&mailbox->due, &watch->due_link);
+    mailbox->due_count++;
+    show(mailbox, true);
     sleepers_wake_all(&mailbox->sleepers);
   }
   pthread_mutex_unlock(&mailbox->lock);
@@ -102,37 +118,44 @@ bool mailbox_watch(struct mailbox *mailbox, struct future *future, int64_t ticke
   watch->ticket = ticket;
   watch->edge.source = future;
   if (mailbox->owns_futures) atomic_store(&future->observed, true);
-  lock_briefly(&mailbox->lock);
-  list_append(&mailbox->waiting, &watch->link);
-  pthread_mutex_unlock(&mailbox->lock);
-  future_attach(&watch->future, &watch->edge, 1);
+  list_append(&mailbox->watches, &watch->link);
+  if (future_is_settled(future))
+    source_settled(&watch->future, future, NULL);
+  else
+    future_attach(&watch->future, &watch->edge, 1);
   return true;
 }
 
-int64_t mailbox_take(struct mailbox *mailbox) {
+/* Takes all that are due at once, so that most takes need no lock. */
+static void fetch(struct mailbox *mailbox) {
   lock_briefly(&mailbox->lock);
-  struct link *link = list_pop(&mailbox->due);
-  bool was_last = link && --mailbox->due_count == 0;
-  if (was_last && mailbox->descriptor >= 0) platform_flag_lower(mailbox->descriptor);
+  list_splice(&mailbox->fetched, &mailbox->due);
+  mailbox->fetched_count += mailbox->due_count;
+  mailbox->due_count = 0;
+  show(mailbox, mailbox->fetched_count > 0);
   pthread_mutex_unlock(&mailbox->lock);
-  if (!link) return 0;
-  struct watch *watch = CONTAINER(link, struct watch, link);
+}
+
+int64_t mailbox_take(struct mailbox *mailbox) {
+  if (mailbox->fetched_count == 0) fetch(mailbox);
+  if (mailbox->fetched_count == 0) return 0;
+  struct watch *watch = CONTAINER(list_pop(&mailbox->fetched), struct watch, due_link);
+  if (--mailbox->fetched_count == 0 && mailbox->descriptor >= 0) fetch(mailbox);
   int64_t ticket = watch->ticket;
+  list_remove(&watch->link);
   object_release(watch);
   return ticket;
 }
 
 size_t mailbox_due_count(struct mailbox *mailbox) {
-  lock_briefly(&mailbox->lock);
-  size_t count = mailbox->due_count;
-  pthread_mutex_unlock(&mailbox->lock);
-  return count;
+  fetch(mailbox);
+  return mailbox->fetched_count;
 }
 
 enum wait_result mailbox_wait(struct mailbox *mailbox, const struct wait *wait) {
   enum wait_result result = WAIT_READY;
   lock_briefly(&mailbox->lock);
-  while (result == WAIT_READY && mailbox->due_count == 0) {
+  while (result == WAIT_READY && mailbox->due_count + mailbox->fetched_count == 0) {
     struct sleeper sleeper;
     sleeper_enlist(&sleeper, &mailbox->sleepers);
     pthread_mutex_unlock(&mailbox->lock);
@@ -146,11 +169,8 @@ enum wait_result mailbox_wait(struct mailbox *mailbox, const struct wait *wait) 
 
 int mailbox_descriptor(struct mailbox *mailbox) {
   lock_briefly(&mailbox->lock);
-  if (mailbox->descriptor < 0) {
-    mailbox->descriptor = platform_flag_open();
-    if (mailbox->descriptor >= 0 && mailbox->due_count > 0)
-      platform_flag_raise(mailbox->descriptor);
-  }
+  if (mailbox->descriptor < 0) mailbox->descriptor = platform_flag_open();
+  show(mailbox, mailbox->due_count + mailbox->fetched_count > 0);
   int descriptor = mailbox->descriptor;
   pthread_mutex_unlock(&mailbox->lock);
   return descriptor;

@@ -63,6 +63,13 @@ static inline void *handle_object(lua_State *L, const struct handle *handle) {
   return self->object;
 }
 
+/* The same for a caller that is done with the pointer, or has its own reference, before Lua can run
+ * again. The handle still counts as unused. */
+static inline void *handle_peek(lua_State *L, struct handle *handle) {
+  return handle->state == HANDLE_UNUSED && handle_is_usable(handle) ? handle->object
+                                                                    : handle_object(L, handle);
+}
+
 /* For a task that is done, and whose handle only the caller has used: keeps a receipt in its place,
  * if it can. Most handles are never used again; for the others, handle_object makes a task anew. */
 void handle_make_receipt(struct handle *handle);

@@ -26,8 +26,9 @@
 ---@field longest_queue integer
 
 ---@class luapool.Mailbox
----@field watch fun(self, future: luapool.Future, ticket: integer)
----@field take fun(self): integer?
+---@operator len: integer
+---@field watch fun(self, future: luapool.Future, tag: any)
+---@field take fun(self): any, luapool.Future the tag and the future that settled first, or nil
 ---@field wait fun(self, timeout?: number): integer how many are due
 ---@field descriptor fun(self): integer
 ---@field close fun(self)
@@ -58,8 +59,6 @@
 ---@field max_threads integer
 ---@field per_state table outlasts a roll-back of package.loaded
 ---@field methods table<string, table> by kind of handle
----@field scope fun(): table that lasts as long as the running task
----@field generation fun(): integer of fork()
 ---@field type fun(value: any): string? the kind of a handle
 ---@field locate_library fun(source: string)
 ---@field slice fun(list: table, from: integer, count: integer): userdata crosses as those items
@@ -93,10 +92,11 @@
 ---@field resolve_task fun(task: any): function
 ---@field seal fun(value: any, noun: string, pool?: luapool.Pool): luapool.Share, string?
 ---@field unseal fun(share: any): any
----@field check_futures fun(futures: luapool.Future[]): integer
+---@field watch_all fun(futures: luapool.Future[]): luapool.Mailbox whose tags are their indexes
+---@field callbacks fun(): luapool.Mailbox of `on_done`, for the running task
 ---@field help fun(future: luapool.Future)
 ---@field mailbox fun(owns_futures?: boolean): luapool.Mailbox
----@field submit_watched fun(target: luapool.Submitter, mailbox: luapool.Mailbox, ticket: integer, task: luapool.Task, ...: any): luapool.Future
+---@field submit_watched fun(target: luapool.Submitter, mailbox: luapool.Mailbox, tag: any, task: luapool.Task, ...: any): luapool.Future
 ---
 ---@field settings fun(pool: luapool.Pool): luapool.Settings
 ---@field observe fun(pool: luapool.Pool, long_wait: number, asks_system?: boolean): luapool.Observation

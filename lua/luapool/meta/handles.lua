@@ -100,6 +100,7 @@
 ---@field catch fun(self, stage: luapool.Task, pool?: luapool.Submitter): luapool.Future
 ---@field finally fun(self, stage: luapool.Task, pool?: luapool.Submitter): luapool.Future
 ---@field timeout fun(self, seconds: number): luapool.Future
+---@field on_done fun(self, callback: fun(future: luapool.Future)): luapool.Future has `luapool.dispatch` call it in this state
 
 ---@class luapool.RejectedTask
 ---@field name string

@@ -1,0 +1,14 @@
+/* A mailbox as Lua sees it: it keeps each future with a tag, any value but nil, until it is taken.
+ */
+#pragma once
+
+#include "binding/arguments.h"
+
+/* `expected` says for how many futures to make room. See core/mailbox.h for `owns_futures`. */
+void push_mailbox(lua_State *L, bool owns_futures, size_t expected);
+
+/* Takes positive stack indexes. There must be a future at `future`. */
+void watch_future(lua_State *L, int mailbox, int future, int tag);
+
+/* Of the tasks that it owns. */
+const struct origin *mailbox_origin(lua_State *L, int mailbox);
