@@ -106,6 +106,55 @@ describe("pool:map", function()
     assert.is_true(pool:stats().submitted < 10000)
   end)
 
+  describe("with items that turn out slow after cheap ones", function()
+    -- The last three only end if they run at the same time.
+    local function meeting_at_the_end(count, runs)
+      local arrived, all_here = luapool.counter(), luapool.promise()
+      return function(x)
+        runs:add()
+        if x > count - 3 and arrived:add() == 3 then
+          all_here:resolve()
+        elseif x > count - 3 then
+          all_here:get(30)
+        end
+        return x % 7 ~= 0 and x or error("a multiple of seven")
+      end
+    end
+
+    for _, count in ipairs({ 20, 100, 5000 }) do
+      it(("shares out the last of %d, and runs each item once"):format(count), function()
+        local three, runs = testing.pool({ core = 3 }), luapool.counter()
+        three:map(double, range(1000)) -- a cold worker's items do not look cheap
+        local results, errors =
+          three:map(meeting_at_the_end(count, runs), range(count), { keep_going = true })
+        for i = 1, count do
+          assert.equal(i % 7 ~= 0 and i or nil, results[i])
+          assert.equal(i % 7 == 0 and i or nil, errors[i] and errors[i].index)
+        end
+        assert.equal(count, runs:get())
+      end)
+    end
+
+    it("keeps imap's order and window", function()
+      helpers.seed("recall")
+      for _ = 1, 30 do
+        local count, window, started = math.random(400), math.random(300), luapool.counter()
+        local slow, yielded = math.random(count), 0
+        local function task(x)
+          started:add()
+          luapool.sleep(x >= slow and x < slow + 3 and 0.003 or 0)
+          return x
+        end
+        for index, value in pool:imap(task, range(count), { window = window }) do
+          assert.is_true(started:get() - yielded <= window)
+          yielded = yielded + 1
+          assert.same({ yielded, yielded }, { index, value })
+        end
+        assert.same({ count, count }, { yielded, started:get() })
+      end
+    end)
+  end)
+
   it("runs hooks, counts and copies upvalues once for each chunk", function()
     local hooks, calls = luapool.counter(), 0
     local hooked = testing.pool({

@@ -1,19 +1,26 @@
 --- The submitter's side of map and imap: cuts items into chunks, keeps a bounded number of them in
 --- the pool, and hands them back as they finish.
+local Pacing = require("luapool.pacing")
+local Source = require("luapool.source")
 local check = require("luapool.check")
 local chunk = require("luapool.chunk")
 local core = require("luapool.core")
 
--- Long enough to hide the cost of a task, short enough to share work out evenly.
-local CHUNK_SECONDS = 0.006
-local LARGEST_CHUNK = 8192
 local LARGEST_GIVEN_CHUNK = 100000 -- items travel on the Lua stack
 local MOST_WORKERS = 1024
 
--- When no chunk finishes for this long, a pool that can grow is given more of them. Its chunks have
--- to be shorter, or computing alone would have it grow.
+-- When no chunk finishes for this long, a pool that can grow is given more of them.
 local LULL_SECONDS = 0.004
-local CHUNK_SECONDS_WHILE_GROWING = 0.001
+
+-- The same for idle workers, which are given items that the busy ones have not started.
+local RECALL_SECONDS = 0.001
+
+---@class luapool.Flight
+---@field items luapool.Items
+---@field future luapool.Future
+---@field sending_seconds number
+---@field cursor luapool.Counter? the position of the last item that the worker has claimed
+---@field is_recalled boolean?
 
 ---@class luapool.Chunk: luapool.ChunkOutcome
 ---@field first integer the index of its first item
@@ -27,13 +34,8 @@ local CHUNK_SECONDS_WHILE_GROWING = 0.001
 ---@field outstanding integer items taken and not yet released
 ---@field held integer chunks taken and not yet released
 ---@field is_stopped boolean?
----@field workers integer that the pool may have
----@field width integer workers that the batch keeps busy now
----@field size integer of the next chunk, by measured time
----@field least_seconds number for a chunk to be worth the copy of its task
----@field fixed_size integer?
----@field window number
----@field flying table<integer, { items: luapool.Items, future: luapool.Future }> by first index
+---@field pacing luapool.Pacing
+---@field flying table<integer, luapool.Flight> by first index
 ---@field landed luapool.Chunk[] finished without reaching the pool
 ---@field results table? takes the values by index, instead of each chunk by position
 ---@field mailbox luapool.Mailbox
@@ -57,39 +59,35 @@ function Batch.new(call, target, task, source, options)
   settings = settings or {}
   -- A limit stops a whole task, so each item has to be one.
   local is_limited = limits.memory_limit > 0 or (settings.time_limit or math.huge) < math.huge
-  return setmetatable({
+  local width = math.min(workers, math.max(limits.core, 1))
+  local fixed_size = is_limited and 1
+    or options.chunk and math.min(options.chunk, LARGEST_GIVEN_CHUNK)
+  local pacing = Pacing.new({
+    workers = workers,
+    width = width,
+    window = options.window or math.huge,
+    fixed_size = fixed_size,
     least_seconds = 10 * (core.now() - began),
+    -- A worker may be running one of the chunks itself.
+    can_recall = source.total ~= nil and not fixed_size and width == workers and not core.worker(),
+  })
+  return setmetatable({
+    pacing = pacing,
     target = target:with({ name = settings.name or label or name:sub(1, 200) }),
     plan = {
       task = is_lazy and sealed or task,
       is_sealed = is_lazy,
       keeps_all = is_lazy,
       keep_going = options.keep_going,
+      shares = pacing:shares(),
     },
     source = source,
     outstanding = 0,
     held = 0,
-    workers = workers,
-    width = math.min(workers, math.max(limits.core, 1)),
-    size = 1,
-    fixed_size = is_limited and 1 or options.chunk and math.min(options.chunk, LARGEST_GIVEN_CHUNK),
-    window = options.window or math.huge,
     flying = {},
     landed = {},
     mailbox = core.mailbox(true),
   }, Batch)
-end
-
----Chunks shrink towards the end of a list, so that dear items there are shared out too.
----@return integer
-function Batch:next_size()
-  local size, source = self.fixed_size, self.source
-  if not size then
-    local share = source.total and (source.total - source.taken) // (4 * self.width) or self.size
-    size =
-      math.max(1, math.min(self.size, share, math.min(self.window, 1 << 30) // (2 * self.width)))
-  end
-  return math.tointeger(math.min(size, self.window)) or 1
 end
 
 ---@param first integer
@@ -105,8 +103,10 @@ end
 
 ---Returns the error if the items cannot cross.
 ---@param items luapool.Items
+---@param is_recallable? boolean
 ---@return luapool.Error?
-function Batch:launch(items)
+function Batch:launch(items, is_recallable)
+  local began, cursor = core.now(), is_recallable and items.count > 1 and core.counter(1) or nil
   local launched, future = pcall(
     core.submit_watched,
     self.target,
@@ -115,13 +115,15 @@ function Batch:launch(items)
     chunk.run,
     self.plan,
     items.sealed_at,
+    cursor,
     items.count,
     core.slice(items.values, items.from, items.count)
   )
   if not launched then
     return chunk.only_transfer(future)
   end
-  self.flying[items.first] = { items = items, future = future }
+  self.flying[items.first] =
+    { items = items, future = future, cursor = cursor, sending_seconds = core.now() - began }
   self.held, self.outstanding = self.held + 1, self.outstanding + items.count
 end
 
@@ -133,14 +135,9 @@ function Batch:launch_each(items)
     is_sealed[position] = true
   end
   for i = 1, items.count do
-    local index, value = items.first + i - 1, items.values[items.from + i - 1]
-    local err = self:launch({
-      first = index,
-      count = 1,
-      values = { value },
-      from = 1,
-      sealed_at = { is_sealed[i] and 1 },
-    })
+    local item = Source.part_of(items, i - 1, 1)
+    item.sealed_at[1] = is_sealed[i] and 1
+    local index, value, err = item.first, item.values[item.from], self:launch(item)
     if err then
       local crosses, refusal = pcall(core.seal, value, ("item #%d"):format(index))
       self:land_failure(index, crosses and err or core.capture_error(refusal))
@@ -148,6 +145,14 @@ function Batch:launch_each(items)
         return
       end
     end
+  end
+end
+
+---@param items luapool.Items
+---@param is_recallable? boolean
+function Batch:send(items, is_recallable)
+  if items.count > 0 and self:launch(items, is_recallable) then
+    self:launch_each(items)
   end
 end
 
@@ -160,46 +165,35 @@ function Batch:has_results_to_show()
 end
 
 function Batch:fill()
+  local pacing = self.pacing
   while not (self.is_stopped or self.source.is_exhausted) do
-    local size = self:next_size()
-    local most_held = self.window < math.huge and math.huge or 2 * self.width + 2
+    local size, is_recallable = pacing:next_size(self.source)
     if
-      self.held >= most_held
-      or self.outstanding + size > self.window
+      self.held >= pacing:most_held()
+      or self.outstanding + size > pacing.window
       or self:has_results_to_show()
     then
       return
     end
     local items, source_error = self.source:take(size)
-    if items.count > 0 and self:launch(items) then
-      self:launch_each(items)
-    end
+    self:send(items, is_recallable)
     if source_error then
       self:land_failure(items.first + items.count, source_error, true)
     end
   end
 end
 
----@param count integer
----@param seconds_per_item number
-function Batch:learn(count, seconds_per_item)
-  local seconds = self.width < self.workers and CHUNK_SECONDS_WHILE_GROWING or CHUNK_SECONDS
-  local fitting = math.max(seconds, self.least_seconds) // (seconds_per_item + 1e-9)
-  local grown = math.max(self.size, 4 * count)
-  self.size = math.tointeger(math.max(1, math.min(fitting, grown, LARGEST_CHUNK))) or 1
-end
-
 ---Returns nil for a chunk that could not arrive, and has been sent again item by item.
----@param items luapool.Items
----@param future luapool.Future
+---@param flight luapool.Flight
 ---@return luapool.Chunk?
-function Batch:open(items, future)
-  local succeeded, outcome, seconds_per_item = future:result()
+function Batch:open(flight)
+  local items = flight.items
+  local succeeded, outcome, seconds_per_item = flight.future:result()
   local values = self.results or core.new_list(items.count)
   if succeeded then
-    self:learn(items.count, seconds_per_item)
+    self.pacing:learn(items.count, seconds_per_item, flight.sending_seconds)
     succeeded, outcome = pcall(core.unseal_into, outcome, values, self.results and items.first or 1)
-  elseif outcome.kind == "transfer" and items.count > 1 then
+  elseif outcome.kind == "transfer" and (items.count > 1 or flight.is_recalled) then
     self:release(items)
     return self:launch_each(items)
   end
@@ -225,10 +219,42 @@ function Batch:help()
   return flying ~= nil and flying.future:status() ~= "pending"
 end
 
+---The longest chunk that can be recalled, if there are workers without one who may take more.
+---@return luapool.Flight?
+function Batch:find_recallable()
+  local has_idle_workers, longest = #self.mailbox < self.pacing.width, nil
+  for _, flight in pairs(has_idle_workers and not self.is_stopped and self.flying or {}) do
+    if flight.cursor and (not longest or flight.items.count > longest.items.count) then
+      longest = flight
+    end
+  end
+  return longest and core.view_parts(self.target):state() == "running" and longest or nil
+end
+
+---Takes back the items that the chunk's worker has not claimed, and shares them out.
+---@param flight luapool.Flight
+function Batch:recall(flight)
+  local items, width = flight.items, self.pacing.width
+  local count = items.count
+  items.count = flight.cursor:add(count) - count
+  flight.cursor, flight.is_recalled = nil, true
+  self.outstanding = self.outstanding - (count - items.count)
+  local size = math.max(1, (count - items.count + width - 1) // width)
+  for skipped = items.count, count - 1, size do
+    self:send(Source.part_of(items, skipped, math.min(size, count - skipped)), true)
+  end
+end
+
 function Batch:wait()
-  local can_widen = self.width < self.workers and not self.source.is_exhausted
-  if not self:help() and self.mailbox:wait(can_widen and LULL_SECONDS or nil) == 0 then
-    self.width = math.min(self.workers, 2 * self.width)
+  local recallable = self:find_recallable()
+  local can_widen = self.pacing:can_widen() and not self.source.is_exhausted
+  local timeout = recallable and RECALL_SECONDS or can_widen and LULL_SECONDS or nil
+  if self:help() or self.mailbox:wait(timeout) > 0 then
+    return
+  elseif recallable then
+    self:recall(recallable)
+  else
+    self.pacing:widen()
     self:fill()
   end
 end
@@ -243,7 +269,7 @@ function Batch:take(timeout)
     local flying = self.flying[first]
     if flying then
       self.flying[flying.items.first] = nil
-      landed = self:open(flying.items, flying.future) or table.remove(self.landed, 1)
+      landed = self:open(flying) or table.remove(self.landed, 1)
     elseif not timeout then
       self:wait()
     elseif self.mailbox:wait(timeout) == 0 then

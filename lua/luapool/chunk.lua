@@ -7,6 +7,7 @@ local chunk = {}
 ---@field task luapool.Task|luapool.Share
 ---@field is_sealed boolean? the task comes as a share
 ---@field keep_going boolean?
+---@field shares integer a worker claims one of so many parts of what is left
 ---@field keeps_all boolean? every result of an item, not just the first
 
 ---What a chunk gives back. Its tables are indexed by position in the chunk.
@@ -44,36 +45,55 @@ function chunk.soft_failure(message)
   return err
 end
 
----`progress.position` follows the loop. As a closure over its local, that costs an item little.
+---@class luapool.ChunkRun
+---@field count integer
+---@field claimed integer how many of those the submitter can no longer recall
+---@field cursor luapool.Counter? tells it so, if it might
+---@field shares integer
+---@field position fun(): integer follows the loop; as a closure over its local, it costs little
+
+---Claims shrink towards the end, as chunks do.
+---@param run luapool.ChunkRun
+---@return boolean
+local function claim_more(run)
+  local claimed, left = run.claimed, run.count - run.claimed
+  local wanted = claimed + left // run.shares + 1
+  local succeeded = left > 0 and run.cursor:compare_and_set(claimed, wanted)
+  run.claimed = succeeded and wanted or claimed
+  return succeeded
+end
+
 ---@param task function
 ---@param values table<integer, any>
 ---@param from integer
----@param count integer
----@param progress { position: fun(): integer }
+---@param run luapool.ChunkRun
 ---@return luapool.Error?
-local function run_items(task, values, from, count, progress)
+local function run_items(task, values, from, run)
   local position = from
-  function progress.position()
+  function run.position()
     return position
   end
-  for i = from, count do
-    position = i
-    local value, message = task(values[i])
-    if not value and value == nil and message ~= nil then -- the first test is the quickest
-      return chunk.soft_failure(message)
+  repeat
+    for i = from, run.claimed do
+      position = i
+      local value, message = task(values[i])
+      if not value and value == nil and message ~= nil then -- the first test is the quickest
+        return chunk.soft_failure(message)
+      end
+      values[i] = value
     end
-    values[i] = value
-  end
+    from = run.claimed + 1
+  until not claim_more(run)
 end
 
 ---@param task function
 ---@param packs table<integer, table>
----@param progress { position: fun(): integer }
+---@param run luapool.ChunkRun
 ---@return function task which returns one result, having packed any other number of them
-local function keeping_all(task, packs, progress)
+local function keeping_all(task, packs, run)
   local function keep(...)
     if select("#", ...) ~= 1 then
-      packs[progress.position()] = table.pack(...)
+      packs[run.position()] = table.pack(...)
       return nil
     end
     return ...
@@ -85,21 +105,17 @@ end
 
 ---Runs items from `from` until one fails, and returns that one's position and error.
 ---@param task function
----@param outcome luapool.ChunkOutcome
+---@param values table<integer, any>
 ---@param from integer
----@param count integer
----@param keeps_all boolean?
+---@param run luapool.ChunkRun
 ---@return integer? position
 ---@return luapool.Error? err
-local function run_until_failure(task, outcome, from, count, keeps_all)
-  local progress = {
-    position = function()
-      return from
-    end,
-  }
-  task = keeps_all and keeping_all(task, outcome.packs, progress) or task
-  local _, err = xpcall(run_items, core.capture_error, task, outcome.values, from, count, progress)
-  return err and progress.position(), err and chunk.copy_error(core.capture_error(err))
+local function run_until_failure(task, values, from, run)
+  function run.position()
+    return from
+  end
+  local _, err = xpcall(run_items, core.capture_error, task, values, from, run)
+  return err and run.position(), err and chunk.copy_error(core.capture_error(err))
 end
 
 ---Turns results that cannot cross into their items' errors, and such errors' values into text.
@@ -145,11 +161,12 @@ end
 
 ---@param plan luapool.ChunkPlan
 ---@param sealed_at integer[]
+---@param cursor luapool.Counter?
 ---@param count integer
 ---@param ... any the items
 ---@return luapool.Share outcome
 ---@return number seconds_per_item
-function chunk.run(plan, sealed_at, count, ...)
+function chunk.run(plan, sealed_at, cursor, count, ...)
   local items = { ... }
   local _ <close> = count > 1 and chunk.confine_exit() or nil
   local task = core.resolve_task(plan.is_sealed and core.unseal(plan.task) or plan.task)
@@ -158,8 +175,11 @@ function chunk.run(plan, sealed_at, count, ...)
     items[position] = core.unseal(items[position])
   end
   local outcome, from = { values = items, errors = {}, packs = {} }, 1
+  local run =
+    { count = count, claimed = cursor and 1 or count, cursor = cursor, shares = plan.shares }
+  task = plan.keeps_all and keeping_all(task, outcome.packs, run) or task
   while from <= count do
-    local position, err = run_until_failure(task, outcome, from, count, plan.keeps_all)
+    local position, err = run_until_failure(task, items, from, run)
     if not position then
       break
     end
@@ -169,6 +189,7 @@ function chunk.run(plan, sealed_at, count, ...)
       items[i] = nil
     end
   end
+  count = run.claimed
   local crosses, sealed = pcall(seal, outcome, count)
   if not crosses then
     drop_what_cannot_cross(outcome, count)

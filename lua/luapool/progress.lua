@@ -99,10 +99,11 @@ Meter.__close = Meter.close
 ---@param total? integer
 ---@return luapool.Meter
 function progress.new(wanted, total)
+  local has_bar = wanted == true and core.terminal_size(STDERR) ~= nil
   return setmetatable({
     report = type(wanted) ~= "boolean" and wanted or nil,
-    has_bar = wanted == true and core.terminal_size(STDERR) ~= nil,
-    shares_terminal = core.terminal_size(STDOUT) ~= nil,
+    has_bar = has_bar,
+    shares_terminal = has_bar and core.terminal_size(STDOUT) ~= nil,
     done = 0,
     total = total,
     began = core.now(),

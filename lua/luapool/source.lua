@@ -90,4 +90,14 @@ function Source:take(size)
   return items, not succeeded and core.capture_error(err) or nil
 end
 
+---Some of the items, with none marked as sealed.
+---@param items luapool.Items
+---@param skipped integer
+---@param count integer
+---@return luapool.Items
+function Source.part_of(items, skipped, count)
+  local first, from = items.first + skipped, items.from + skipped
+  return { first = first, count = count, values = items.values, from = from, sealed_at = {} }
+end
+
 return Source

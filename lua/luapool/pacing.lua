@@ -1,0 +1,92 @@
+--- How many items go into each chunk of a map, from the times that earlier chunks took.
+
+-- Long enough to hide the cost of a task, short enough to share work out evenly.
+local CHUNK_SECONDS = 0.006
+local LARGEST_CHUNK = 8192
+
+-- A pool that can grow needs shorter ones, or computing alone would have it grow.
+local CHUNK_SECONDS_WHILE_GROWING = 0.001
+
+-- Below this a chunk costs more than sharing out gains.
+local SHORTEST_SECONDS = 0.0005
+
+---@class luapool.Pacing
+---@field workers integer that the pool may have
+---@field width integer workers that the batch keeps busy now
+---@field window number
+---@field fixed_size integer?
+---@field least_seconds number for a chunk to be worth the copy of its task
+---@field can_recall boolean whether the submitter is free to take items back from a chunk
+---@field size integer? by measured time
+---@field least_size integer?
+local Pacing = {}
+Pacing.__index = Pacing
+
+---@param fields luapool.Pacing
+---@return luapool.Pacing
+function Pacing.new(fields)
+  return setmetatable(fields, Pacing)
+end
+
+---@return boolean
+function Pacing:can_widen()
+  return self.width < self.workers
+end
+
+function Pacing:widen()
+  self.width = math.min(self.workers, 2 * self.width)
+end
+
+---A chunk takes at most one of so many parts of what is left of a list.
+---@return integer
+function Pacing:shares()
+  return 4 * self.width
+end
+
+---How many chunks may have been taken and not yet used.
+---@return number
+function Pacing:most_held()
+  if self.window < math.huge then
+    return math.huge
+  end
+  return self.can_recall and not self.size and self.width or 2 * self.width + 2
+end
+
+---Chunks shrink towards the end of a list, so that dear items there are shared out too. Where that
+---would make them too short, they stay longer, and the batch recalls their items if need be.
+---@param source luapool.Source
+---@return integer size
+---@return boolean? is_recallable
+function Pacing:next_size(source)
+  if self.fixed_size or not self.size then
+    return math.tointeger(math.min(self.fixed_size or 1, self.window)) or 1
+  end
+  local total, width = source.total, self.width
+  local most = math.tointeger(math.min(self.window, 1 << 30) // (2 * width))
+  local share = total and (total - source.taken) // self:shares() or self.size
+  local size = math.max(1, math.min(self.size, share, most))
+  local least = self.can_recall and math.min(self.least_size, (total + width - 1) // width, most)
+  if least and least > size then
+    return least, width > 1
+  end
+  return size
+end
+
+---@param seconds number
+---@param seconds_per_item number
+---@return integer
+local function fitting(seconds, seconds_per_item)
+  return math.floor(math.max(1, math.min(seconds / (seconds_per_item + 1e-9), LARGEST_CHUNK)))
+end
+
+---@param count integer
+---@param seconds_per_item number in the worker
+---@param sending_seconds number for the whole chunk
+function Pacing:learn(count, seconds_per_item, sending_seconds)
+  local seconds = self:can_widen() and CHUNK_SECONDS_WHILE_GROWING or CHUNK_SECONDS
+  local grown = math.max(self.size or 1, 4 * count)
+  self.size = math.min(grown, fitting(math.max(seconds, self.least_seconds), seconds_per_item))
+  self.least_size = fitting(SHORTEST_SECONDS, seconds_per_item + sending_seconds / count)
+end
+
+return Pacing
