@@ -42,13 +42,13 @@ void check_dot(lua_State *L, int index, const char *call) {
   lua_pop(L, 1);
 }
 
-void raise_bad_value(lua_State *L, int index, const char *what, const char *wanted) {
+OUT_OF_LINE void raise_bad_value(lua_State *L, int index, const char *what, const char *wanted) {
   if (index == 1) check_dot(L, index, call_name(L));
   const char *value = push_value_text(L, lua_absindex(L, index));
   raise_usage(L, "%s: %s must be %s, got %s", call_name(L), what, wanted, value);
 }
 
-void raise_bad_self(lua_State *L, const char *kind) {
+OUT_OF_LINE void raise_bad_self(lua_State *L, const char *kind) {
   const char *name = call_name(L);
   raise_usage(L, "%s: expected %s %s before the call, got %s; write %s:%s(...) with a colon", name,
               *kind == 'a' ? "an" : "a", kind, push_value_text(L, 1), kind, name);
@@ -113,7 +113,7 @@ bool check_wait(lua_State *L, struct interpreter *interpreter, enum wait_result 
   return result == WAIT_READY;
 }
 
-void prepare_timers(lua_State *L) {
+OUT_OF_LINE void prepare_timers(lua_State *L) {
   int error = timer_prepare();
   if (error != 0)
     raise_usage(L, "%s: cannot start the timer thread: %s", call_name(L), strerror(error));

@@ -51,7 +51,7 @@ static void push_timeout_error(lua_State *L, const struct handle *handle) {
 }
 
 /* Returns whether the future is done; if not, it has pushed the error. */
-static bool await_outcome(lua_State *L, const struct handle *handle) {
+static OUT_OF_LINE bool await_outcome(lua_State *L, const struct handle *handle) {
   struct future *future = handle->object;
   if (!await(L, handle)) {
     push_timeout_error(L, handle);
@@ -77,7 +77,7 @@ static int push_results(lua_State *L, const struct handle *handle) {
   return transfer_decode(L, handle->codec, result, DECODE_RESULT);
 }
 
-int future_get(lua_State *L) {
+FLATTENED int future_get(lua_State *L) {
   struct handle *handle = check_self_kind(L, OBJECT_FUTURE);
   bool is_first_use = handle->state == HANDLE_UNUSED;
   handle_object(L, handle);

@@ -146,7 +146,8 @@ static void discard_oldest(lua_State *L, struct task *task) {
   if (admission == REFUSED_FULL) discard_task(task, "discarded: the pool was full");
 }
 
-void apply_policy(lua_State *L, struct task *task, enum policy policy, enum admission refusal) {
+OUT_OF_LINE void apply_policy(lua_State *L, struct task *task, enum policy policy,
+                              enum admission refusal) {
   if (refusal == REFUSED_SHUTDOWN) raise_refusal(L, task, refusal);
   switch (policy) {
     case POLICY_BLOCK: wait_for_room(L, task, NEVER); break;
@@ -257,7 +258,7 @@ static void reject_by_handler(lua_State *L, struct handling *handling) {
   if (status != LUA_OK) raise_top(L);
 }
 
-void reject(lua_State *L, struct task *task, enum admission refusal) {
+OUT_OF_LINE void reject(lua_State *L, struct task *task, enum admission refusal) {
   struct pool *pool = task->future.pool;
   int top = lua_gettop(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);

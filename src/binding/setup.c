@@ -229,7 +229,7 @@ static int configure(lua_State *L) {
   return 0;
 }
 
-struct pool *push_common_pool(lua_State *L, struct interpreter *interpreter) {
+OUT_OF_LINE struct pool *push_common_pool(lua_State *L, struct interpreter *interpreter) {
   void **keeper = keeper_new(L);
   *keeper = host_common_pool(interpreter_host(L, interpreter));
   if (*keeper) {

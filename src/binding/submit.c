@@ -15,7 +15,7 @@
 
 #define A_TASK "a function, a table with __call or a name such as \"module.function\""
 
-static void check_task(lua_State *L, int index) {
+static OUT_OF_LINE void check_task(lua_State *L, int index) {
   int type = lua_type(L, index);
   if (type == LUA_TFUNCTION) return;
   if (type != LUA_TSTRING) {
@@ -68,7 +68,7 @@ static int return_unused(lua_State *L) {
   return 1;
 }
 
-static int submit(lua_State *L) {
+static FLATTENED int submit(lua_State *L) {
   struct target target = check_submitting_target(L);
   struct task *task = push_task(L, &target, 2, lua_gettop(L));
   enum admission admission = offer(&target, task);
@@ -130,7 +130,7 @@ static int invoke(lua_State *L) {
   return future_get(L);
 }
 
-static int fork_task(lua_State *L) {
+static FLATTENED int fork_task(lua_State *L) {
   struct interpreter *interpreter = interpreter_of(L);
   struct worker *worker = interpreter->worker;
   if (!worker) {

@@ -80,9 +80,8 @@ static bool is_decided(struct pool *pool, void *context) {
   return offer->admission != REFUSED_FULL;
 }
 
-static __attribute__((noinline)) enum admission offer_under_lock(struct pool *pool,
-                                                                 struct task *task,
-                                                                 const struct worker *submitter) {
+static OUT_OF_LINE enum admission offer_under_lock(struct pool *pool, struct task *task,
+                                                   const struct worker *submitter) {
   struct offer offer = {task, submitter, REFUSED_FULL};
   pool_lock(pool);
   is_decided(pool, &offer);

@@ -23,7 +23,7 @@ void worker_recruit_for_forks(struct pool *pool) {
 
 /* A worker that goes idle sets `wants_forks` and then looks into each deque, and a forker fills its
  * deque and then reads the flag. The deque's latch orders the two, so one sees the other. */
-static void announce_fork(struct pool *pool) {
+static OUT_OF_LINE void announce_fork(struct pool *pool) {
   pool_lock(pool);
   pool->has_forked = true;
   recruit(pool);

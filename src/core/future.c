@@ -79,7 +79,8 @@ enum future_status future_await_claimant(const struct future *future) {
   return status;
 }
 
-void future_set_failure(struct future *future, enum future_status status, struct failure *failure) {
+OUT_OF_LINE void future_set_failure(struct future *future, enum future_status status,
+                                    struct failure *failure) {
   future->failure = failure;
   if (status == FUTURE_FAILED) report_track(future);
 }
@@ -126,7 +127,7 @@ static void announce(struct link *edges) {
   graph_unlock();
 }
 
-void future_notify(struct future *future) {
+OUT_OF_LINE void future_notify(struct future *future) {
   if (future->reports_at_once && future_status(future) == FUTURE_FAILED) {
     report_if_unobserved(future);
   }

@@ -89,7 +89,7 @@ static bool show_wait(const struct worker *worker, struct future *future) {
 }
 
 /* The worker enlists before it looks, so that nothing queued after the look goes unannounced. */
-static void help_or_sleep(struct join *join) {
+static OUT_OF_LINE void help_or_sleep(struct join *join) {
   struct pool *pool = join->worker->pool;
   struct sleeper for_work;
   struct sleeper for_result;
@@ -116,8 +116,8 @@ static void help_or_sleep(struct join *join) {
   pool_unlock(pool);
 }
 
-enum join_result worker_join(struct worker *worker, struct future *future, const struct wait *wait,
-                             void *where) {
+FLATTENED enum join_result worker_join(struct worker *worker, struct future *future,
+                                       const struct wait *wait, void *where) {
   struct join join = {worker, future, wait, where, .result = JOIN_SETTLED};
   struct task *task = task_of(future);
   if (task) try_to_run(&join, task);

@@ -68,7 +68,7 @@ void message_forget(struct message *message, const void *object) {
   }
 }
 
-void message_release_parts(const struct message *message) {
+OUT_OF_LINE void message_release_parts(const struct message *message) {
   for (size_t i = 0; i < message->object_count; i++) object_drop(message_object(message, i));
   if (message->size >= LARGE_MESSAGE) atomic_fetch_sub(&unseen_bytes, message->size);
   if (message->size > MESSAGE_INLINE_SIZE) memory_free(message->heap_bytes);

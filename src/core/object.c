@@ -51,7 +51,7 @@ bool object_try_retain(void *object) {
   return false;
 }
 
-static void destroy(struct object *self) {
+static OUT_OF_LINE void destroy(struct object *self) {
   self->next_dead = dead;
   dead = self;
   if (destroying) return;

@@ -11,6 +11,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "core/inlining.h"
+
 enum object_kind {
   OBJECT_INTERNAL, /* never has a Lua handle */
   OBJECT_POOL,

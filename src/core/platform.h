@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "core/inlining.h"
+
 /* Times are nanoseconds on the monotonic clock. */
 #define NEVER INT64_MAX
 #define MICROSECOND ((int64_t)1000)

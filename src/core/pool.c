@@ -70,7 +70,7 @@ void pool_take_inbox(struct pool *pool) {
   tally_add(&pool->tally.counters[TALLY_SUBMITTED], length);
 }
 
-void pool_lock(struct pool *pool) {
+OUT_OF_LINE void pool_lock(struct pool *pool) {
   lock_briefly(&pool->lock);
   pool_take_inbox(pool);
 }
@@ -203,7 +203,7 @@ void pool_release_locks(struct pool *pool, struct pool_aftermath *aftermath) {
   if (aftermath->tidies) tidy(pool);
 }
 
-void pool_unlock(struct pool *pool) {
+OUT_OF_LINE void pool_unlock(struct pool *pool) {
   struct pool_aftermath aftermath;
   pool_balance(pool, &aftermath);
   pool_release_locks(pool, &aftermath);

@@ -37,7 +37,7 @@ static struct pool *responsible_pool(const struct future *future) {
   return future->failure->pool ? future->failure->pool : future->pool;
 }
 
-void report_if_unobserved(struct future *future) {
+OUT_OF_LINE void report_if_unobserved(struct future *future) {
   graph_lock();
   list_remove(&future->unobserved);
   graph_unlock();

@@ -9,8 +9,8 @@
 #include "core/task.h"
 #include "core/worker.h"
 
-static void abort_late(struct task *task, unsigned reach, enum failure_kind kind,
-                       const char *problem, int64_t limit) {
+static OUT_OF_LINE void abort_late(struct task *task, unsigned reach, enum failure_kind kind,
+                                   const char *problem, int64_t limit) {
   char message[96];
   snprintf(message, sizeof message, "%s %g s", problem, (double)limit / SECOND);
   task_abort(task, (struct abort_order){
@@ -73,7 +73,7 @@ static bool switch_deadlines(struct task *task) {
 
 /* Someone else has claimed the task. They signal this thread before they publish, and the system
  * call takes that signal before any other task can. */
-static void step_aside(struct task *task, struct outcome *outcome) {
+static OUT_OF_LINE void step_aside(struct task *task, struct outcome *outcome) {
   future_await_claimant(&task->future);
   sched_yield();
   if (outcome->failure && task_is_series(task) && outcome->failure->facts.kind == FAILURE_ERROR) {

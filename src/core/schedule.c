@@ -34,7 +34,7 @@ enum admission schedule_task(struct task *task, int64_t delay, const struct work
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }
 
-bool schedule_next_run(struct task *task, int64_t now) {
+OUT_OF_LINE bool schedule_next_run(struct task *task, int64_t now) {
   struct pool *pool = task->future.pool;
   pool_lock(pool);
   bool is_open = pool_state(pool) == POOL_RUNNING;

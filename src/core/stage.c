@@ -24,7 +24,7 @@ static bool announce_needs(struct task *task, struct future *followed) {
   return is_circular;
 }
 
-void stage_follow(struct task *task, struct future *followed) {
+OUT_OF_LINE void stage_follow(struct task *task, struct future *followed) {
   task->edge.source = followed;
   future_attach(&task->future, &task->edge, 1);
   if (!future_is_settled(followed) && announce_needs(task, followed)) {

@@ -30,7 +30,7 @@ static void calibrate(struct reading now) {
   counter.calibration = now;
 }
 
-static __attribute__((noinline)) int64_t read_again(void) {
+static OUT_OF_LINE int64_t read_again(void) {
   uint64_t before = __builtin_ia32_rdtsc();
   int64_t time = platform_now();
   uint64_t duration = __builtin_ia32_rdtsc() - before;

@@ -77,7 +77,7 @@ static inline struct task *init(struct task *task, struct envelope *envelope) {
   return task;
 }
 
-struct task *task_new(struct envelope *envelope) {
+OUT_OF_LINE struct task *task_new(struct envelope *envelope) {
   struct task *task = memory_allocate(sizeof *task);
   return task ? init(task, envelope) : NULL;
 }

@@ -77,8 +77,8 @@ int timer_prepare(void) {
   return error;
 }
 
-void timer_arm(struct timer *timer, void *owner, int64_t when, timer_action *action,
-               bool is_deadline) {
+OUT_OF_LINE void timer_arm(struct timer *timer, void *owner, int64_t when, timer_action *action,
+                           bool is_deadline) {
   lock_briefly(&timers.lock);
   if (timer->action) {
     unlink_timer(timer);

@@ -104,7 +104,7 @@ void sleepers_wake_all(struct link *list) {
 
 /* With more threads than CPUs, the holder is often waiting for one. If everyone went to sleep
  * meanwhile, each would have to be woken in turn. */
-void lock_contended(pthread_mutex_t *mutex) {
+OUT_OF_LINE void lock_contended(pthread_mutex_t *mutex) {
   for (int i = 0; i < LOCK_ATTEMPTS && wait_may_spin(); i++) {
     platform_relax();
     platform_relax();

@@ -15,7 +15,7 @@ static size_t heap_bytes(const struct engine *engine) {
 
 /* Lua answers a refusal by collecting and asking again; only a second refusal is the task's doing.
  */
-static __attribute__((noinline)) bool admit(struct engine *engine, size_t total, size_t size) {
+static OUT_OF_LINE bool admit(struct engine *engine, size_t total, size_t size) {
   bool refuses = total / 2 > engine->memory_limit;
   if (refuses) {
     engine->refused_size = size;

@@ -74,7 +74,8 @@ struct failure *driver_attribute(struct failure *failure, struct pool *pool,
   return failure;
 }
 
-void driver_report(struct failure *failure, struct pool *pool, const struct worker *worker) {
+OUT_OF_LINE void driver_report(struct failure *failure, struct pool *pool,
+                               const struct worker *worker) {
   if (!failure) return;
   report_failure(pool, driver_attribute(failure, pool, worker));
   object_release(failure);

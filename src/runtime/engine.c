@@ -77,7 +77,7 @@ static int convert(lua_State *L) {
   return 0;
 }
 
-struct failure *engine_pop_failure(lua_State *L, const char *prefix) {
+OUT_OF_LINE struct failure *engine_pop_failure(lua_State *L, const char *prefix) {
   struct conversion conversion = {prefix, NULL};
   int error = lua_gettop(L);
   lua_pushcfunction(L, convert);
@@ -91,8 +91,8 @@ struct failure *engine_pop_failure(lua_State *L, const char *prefix) {
   return conversion.failure;
 }
 
-struct failure *engine_call(lua_State *L, lua_CFunction function, void *argument,
-                            const char *prefix) {
+OUT_OF_LINE struct failure *engine_call(lua_State *L, lua_CFunction function, void *argument,
+                                        const char *prefix) {
   int top = lua_gettop(L);
   lua_pushcfunction(L, engine_handle_error);
   lua_pushcfunction(L, function);

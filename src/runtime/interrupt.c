@@ -107,7 +107,7 @@ static void push_stop_error(lua_State *L, struct interpreter *interpreter,
   }
 }
 
-void interrupt_log_cleanup_error(lua_State *L, const struct interpreter *interpreter) {
+OUT_OF_LINE void interrupt_log_cleanup_error(lua_State *L, const struct interpreter *interpreter) {
   const struct task *task = interpreter->codec.task;
   bool is_out_of_memory = interpreter->engine && interpreter->engine->refused_size != 0;
   if (!task || is_out_of_memory || error_test(L, &interpreter->codec, -1)) return;

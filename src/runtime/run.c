@@ -156,7 +156,7 @@ static int call(lua_State *L, struct run *run, int handler) {
 }
 
 /* What a failed task leaves in the worker would leave later tasks no room. */
-static void check_memory(lua_State *L, const struct run *run) {
+static OUT_OF_LINE void check_memory(lua_State *L, const struct run *run) {
   struct engine *engine = run->interpreter->engine;
   const struct future *future = &run->task->future;
   if (allocator_is_exceeded(engine, L)) allocator_fail_task(engine, run->task);
@@ -200,7 +200,7 @@ static struct interpreter *find_interpreter(const struct task *task, void *where
   return workplace->engine->interpreter;
 }
 
-void driver_run(struct task *task, void *where, struct outcome *outcome) {
+FLATTENED void driver_run(struct task *task, void *where, struct outcome *outcome) {
   struct interpreter *interpreter = find_interpreter(task, where);
   lua_State *L = where ? where : interpreter->main;
   struct pool *pool = task->future.pool;

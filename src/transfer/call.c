@@ -140,9 +140,8 @@ static void allow_repeats(lua_State *L, struct codec *codec, const struct headin
   codec_replace_table(L, codec, table_of(codec, precedent));
 }
 
-__attribute__((noinline)) struct task *call_to_task(lua_State *L, struct codec *codec,
-                                                    struct heading *heading, int first, int last,
-                                                    bool runs_other_code) {
+OUT_OF_LINE struct task *call_to_task(lua_State *L, struct codec *codec, struct heading *heading,
+                                      int first, int last, bool runs_other_code) {
   int top = lua_gettop(L);
   struct message payload = {0};
   struct frozen *frozen = frozen_find(L, codec, first, heading->pool == codec->own_pool);

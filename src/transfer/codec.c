@@ -169,7 +169,7 @@ static size_t bytes_in_futures(const struct codec *codec) {
   return (codec->future_count + tracked) * sizeof(struct task);
 }
 
-static __attribute__((noinline)) void collect(lua_State *L, struct codec *codec) {
+static OUT_OF_LINE void collect(lua_State *L, struct codec *codec) {
   if (lua_gc(L, LUA_GCISRUNNING) != 1) return;
   lua_gc(L, LUA_GCCOLLECT);
   codec->bytes_floor = atomic_load(&unseen_bytes);

@@ -445,7 +445,7 @@ static int reserve_slots(struct decoder *decoder, int count) {
   return slots;
 }
 
-static __attribute__((noinline)) void push_rest(struct decoder *decoder, int count) {
+static OUT_OF_LINE void push_rest(struct decoder *decoder, int count) {
   int slots = reserve_slots(decoder, count);
   for (int i = 0; i < count; i++) push_value(decoder);
   if (count == 1)
@@ -455,8 +455,8 @@ static __attribute__((noinline)) void push_rest(struct decoder *decoder, int cou
   lua_pop(decoder->state, slots);
 }
 
-int transfer_decode(lua_State *L, struct codec *codec, const struct message *message,
-                    enum decoding decoding) {
+OUT_OF_LINE int transfer_decode(lua_State *L, struct codec *codec, const struct message *message,
+                                enum decoding decoding) {
   static const char nil[] = {TAG_NIL};
   int count = decoding == DECODE_FIRST_RESULT ? 1 : (int)message->value_count;
   int left = count;

@@ -272,8 +272,8 @@ static void clean_up(struct encoder *encoder) {
   seen_free(&encoder->seen);
 }
 
-static __attribute__((noinline)) bool encode(lua_State *L, struct codec *codec,
-                                             struct encoding *encoding, struct message *message) {
+static OUT_OF_LINE bool encode(lua_State *L, struct codec *codec, struct encoding *encoding,
+                               struct message *message) {
   char bytes[512];
   struct note notes[4];
   void *objects[8];

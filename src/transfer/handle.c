@@ -42,7 +42,7 @@ static inline struct handle *push_empty(lua_State *L, struct codec *codec, enum 
   return handle;
 }
 
-struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind) {
+OUT_OF_LINE struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind) {
   if (kind != OBJECT_INTERNAL) codec_mind_memory(L, codec);
   return push_empty(L, codec, kind, false);
 }
@@ -110,7 +110,7 @@ static _Noreturn void raise_unusable(lua_State *L, const struct handle *handle) 
   raise_usage(L, "this %s belongs to the parent process: threads do not survive fork()", kind);
 }
 
-void handle_restore(lua_State *L, struct handle *handle) {
+OUT_OF_LINE void handle_restore(lua_State *L, struct handle *handle) {
   if (!handle_is_usable(handle)) raise_unusable(L, handle);
   struct envelope *envelope = handle->object;
   handle_adopt_future(handle, allocated(L, receipt_redeem(&handle->receipt, envelope)));

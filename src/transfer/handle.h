@@ -53,7 +53,7 @@ static inline bool handle_is_usable(const struct handle *handle) {
 }
 
 /* For handle_object: redeems a receipt, or raises for a handle that is not usable. */
-__attribute__((cold)) void handle_restore(lua_State *L, struct handle *handle);
+void handle_restore(lua_State *L, struct handle *handle);
 
 /* The object, or an error if it is gone or belongs to the parent of a forked process. */
 static inline void *handle_object(lua_State *L, const struct handle *handle) {

@@ -11,7 +11,7 @@ static void free_slot(struct roster *roster, uint32_t slot) {
   roster->first_free = slot + 1;
 }
 
-static __attribute__((noinline)) bool add_slot(struct roster **roster) {
+static OUT_OF_LINE bool add_slot(struct roster **roster) {
   struct roster *self = *roster;
   if (!self || self->generation != process_generation()) {
     roster_close(self);

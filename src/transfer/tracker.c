@@ -85,7 +85,8 @@ static void *take_block(void *context, size_t kind) {
 
 /* The C library is slow with the thousands of blocks that a collection frees at once, so those of
  * handles go round again. They stay its own, whoever frees them in the end. */
-static void *allocate_and_track(void *context, void *block, size_t old_size, size_t size) {
+static FLATTENED void *allocate_and_track(void *context, void *block, size_t old_size,
+                                          size_t size) {
   if (!block && size == tracked_block_size) return take_block(context, old_size);
   if (block && size == 0 && old_size == tracked_block_size && free_or_keep(block)) return NULL;
   return standard_allocator(context, block, old_size, size);
@@ -102,7 +103,7 @@ lua_Alloc tracker_prepare(lua_State *L, bool calls_already) {
   return allocate_and_track;
 }
 
-void tracker_inspect(void *block) { handle_note_free(handle_in(block)); }
+FLATTENED void tracker_inspect(void *block) { handle_note_free(handle_in(block)); }
 
 void tracker_close(struct codec *codec) {
   roster_close(codec->roster);
