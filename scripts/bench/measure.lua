@@ -25,8 +25,9 @@ end
 
 ---Repeats for a while, and charges the action for collecting what it left.
 ---@param action function
+---@param seconds number
 ---@return number seconds
-local function sample(action)
+local function sample(action, seconds)
   collectgarbage()
   local began, calls, batch = luapool.now(), 0, 1
   repeat
@@ -34,7 +35,7 @@ local function sample(action)
       action()
     end
     calls, batch = calls + batch, batch + batch // 2 + (batch == 1 and 1 or 0)
-  until luapool.now() - began >= SAMPLE_SECONDS
+  until luapool.now() - began >= seconds
   collectgarbage()
   return (luapool.now() - began) / calls
 end
@@ -62,12 +63,15 @@ end
 ---The median seconds per call of each action.
 ---@param actions function[]
 ---@param rounds? integer
+---@param seconds? number for each action in each round
 ---@return number ...
-function measure.side_by_side(actions, rounds)
+function measure.side_by_side(actions, rounds, seconds)
   for _, action in ipairs(actions) do
     action()
   end
-  return table.unpack(measure.in_turns(actions, math.min(rounds or ROUNDS, ROUNDS), sample))
+  return table.unpack(measure.in_turns(actions, math.min(rounds or ROUNDS, ROUNDS), function(action)
+    return sample(action, seconds or SAMPLE_SECONDS)
+  end))
 end
 
 ---@param seconds number

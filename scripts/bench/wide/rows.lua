@@ -1,0 +1,93 @@
+--- What the rows of wide.lua share.
+local luapool = require("luapool")
+local measure = require("scripts.bench.measure")
+
+local rows = { COUNT = 500, pool = luapool.fixed(2) }
+
+local ROUNDS, SAMPLE_SECONDS = 15, 0.02
+
+local function increment(x)
+  return x + 1
+end
+
+local function echo(value)
+  return value
+end
+
+local function nothing(...) end -- luacheck: no unused args
+
+rows.increment, rows.echo, rows.nothing = increment, echo, nothing
+rows.tiny = measure.batch(rows.pool, rows.COUNT, increment)
+
+---A plain copy, which shares its metatables.
+---@param value any
+---@return any
+local function copy(value)
+  if type(value) ~= "table" then
+    return value
+  end
+  local result = {}
+  for key, field in pairs(value) do
+    result[key] = copy(field)
+  end
+  return setmetatable(result, getmetatable(value))
+end
+
+rows.copy = copy
+
+---@param action fun(index: integer): any
+---@param count? integer
+---@return function
+function rows.times(action, count)
+  return function()
+    for i = 1, count or rows.COUNT do
+      action(i)
+    end
+  end
+end
+
+---@param futures luapool.Future[]
+function rows.get_each(futures)
+  for i = 1, #futures do
+    assert(futures[i]:get())
+  end
+end
+
+---@param actions function[]
+---@return number ...
+function rows.time(actions)
+  return measure.side_by_side(actions, ROUNDS, SAMPLE_SECONDS)
+end
+
+---@param title string
+---@param action function makes `count` calls
+---@param floor? fun(index: integer): any the work of one of them
+---@param count? integer
+---@param tasks? integer tiny tasks that each call needs as its input, and is not charged for
+function rows.compare(title, action, floor, count, tasks)
+  if arg[1] and not title:find(arg[1], 1, true) then
+    return
+  end
+  count = count or rows.COUNT
+  local cost, least, unit = rows.time({ action, rows.times(floor or increment, count), rows.tiny })
+  least, unit = least / count, unit / rows.COUNT
+  cost = cost / count - (tasks or 0) * unit
+  local figures = ("%s%s; floor %s, tiny task %s"):format(
+    measure.time(cost),
+    tasks and " more" or "",
+    measure.time(least),
+    measure.time(unit)
+  )
+  measure.report(title, figures, cost / (2 * least + unit), "<= 1")
+end
+
+---The same for an action that is one call.
+---@param title string
+---@param call fun(index: integer): any
+---@param floor? fun(index: integer): any
+---@param count? integer
+function rows.compare_call(title, call, floor, count)
+  rows.compare(title, rows.times(call, count), floor, count)
+end
+
+return rows

@@ -1,0 +1,98 @@
+--- The ways to submit, with options, hooks and full queues.
+local luapool = require("luapool")
+local measure = require("scripts.bench.measure")
+local rows = require("scripts.bench.wide.rows")
+
+local COUNT, pool, compare, times = rows.COUNT, rows.pool, rows.compare, rows.times
+local increment, nothing = rows.increment, rows.nothing
+
+local function compare_pool(title, options, floor)
+  local other <close> = luapool.fixed(options)
+  compare(title, measure.batch(other, COUNT, increment), floor)
+end
+
+compare("a view with a name", measure.batch(pool:with({ name = "named" }), COUNT, increment))
+compare("a priority", measure.batch(pool:with({ priority = 1 }), COUNT, increment))
+compare("a context", measure.batch(pool:with({ context = { request = 7 } }), COUNT, increment))
+compare("a time limit", measure.batch(pool:with({ time_limit = 60 }), COUNT, increment))
+compare_pool("before and after hooks", { core = 2, before = nothing, after = nothing }, function(i)
+  nothing({ name = "task", priority = 0, origin = "file:" .. i })
+end)
+compare_pool("16 workers on two cores", { core = 16 })
+compare_pool("a full queue: block", { core = 2, queue = 64 })
+compare_pool("a full queue: caller_runs", { core = 2, queue = 4, on_reject = "caller_runs" })
+
+local gate = luapool.promise()
+for _, policy in ipairs({ "abort", "discard", "discard_oldest", "forward" }) do
+  local full = luapool.single({
+    queue = 4,
+    on_reject = policy == "forward" and luapool.reject.forward(pool) or policy,
+  })
+  for _ = 1, 5 do
+    full:submit(gate.get, gate)
+  end
+  compare(
+    "a full queue: " .. policy,
+    times(function(i)
+      pcall(full.submit, full, increment, i)
+    end),
+    function(i)
+      pcall(error, { kind = "rejected", message = ("pool is full: %d"):format(i) })
+    end
+  )
+  full:shutdown_now()
+end
+
+compare("execute", function()
+  for i = 1, COUNT do
+    pool:execute(increment, i)
+  end
+  pool:wait_idle()
+end)
+local futures = {}
+compare("try_submit", function()
+  for i = 1, COUNT do
+    futures[i] = pool:try_submit(increment, i)
+  end
+  rows.get_each(futures)
+end)
+compare("a timer that is due", function()
+  for i = 1, COUNT do
+    futures[i] = pool:schedule(0, increment, i)
+  end
+  rows.get_each(futures)
+end)
+local due = {}
+for _, method in ipairs({ "schedule", "at_fixed_rate", "with_fixed_delay" }) do
+  local schedule, period = pool[method], method == "schedule" and increment or 60
+  rows.compare_call(method .. " and cancel", function()
+    schedule(pool, 60, period, increment):cancel()
+  end, function(i)
+    due[i] = { at = luapool.now() + 60, task = increment }
+    due[i] = nil
+  end)
+end
+compare("broadcast, on each worker", function()
+  for i = 1, COUNT // 2 do
+    futures[i], futures[i + COUNT // 2] = pool:broadcast(increment, i), nil
+  end
+  rows.get_each(futures)
+end)
+compare("a fork and its join", function()
+  pool:invoke(function()
+    for i = 1, COUNT do
+      luapool.fork(increment, i):get()
+    end
+  end)
+end)
+local submitters <close> = luapool.fixed(2)
+compare("two submitting threads", function()
+  luapool
+    .all(measure.list(2, function()
+      return submitters:submit(function()
+        measure.batch(pool, 10 * COUNT, increment)()
+        return true
+      end)
+    end))
+    :get()
+end, nil, 20 * COUNT)
