@@ -82,10 +82,8 @@ rows.compare_call("a promise, failed and read", function()
   promise:fail("failed")
   promise:result()
 end, function()
-  return rows.copy(
-    rows.copy({ kind = "error", message = "failed", value = "failed", thread = "main" })
-  )
-end)
+  return debug.traceback("failed")
+end, 20)
 
 for _, count in ipairs({ 100, 10000 }) do
   local list = measure.list(count)

@@ -28,9 +28,22 @@ end
 compare_to_copy("with", method("with"), { name = "named", priority = 1 })
 compare_to_copy("configure", method("configure"), { queue = 1024 })
 compare_to_copy("stats", method("stats"))
-compare_to_copy("advise", method("advise"))
 compare_to_copy("pools", luapool.pools)
 compare_to_copy("size_for", luapool.size_for, { cpus = 2, wait = 9, compute = 1 })
+
+local function read(path)
+  local file <close> = assert(io.open(path))
+  return file:read("a")
+end
+
+compare_call("cpus", luapool.cpus, function()
+  return read("/proc/self/cgroup")
+end, FEW)
+compare_call("advise", function()
+  pool:advise()
+end, function()
+  return luapool.cpus(), read("/proc/self/schedstat"), read("/proc/self/schedstat")
+end, FEW)
 compare_call("state, wait_idle and prestart", function()
   return pool:state(), pool:wait_idle(), pool:prestart()
 end)

@@ -17,7 +17,10 @@ for i = 1, 1000 do
   names["key" .. i] = i
 end
 compare_echo("a small table", { x = 1, y = 2 }, COUNT)
-compare_echo("an object", setmetatable({ x = 1, y = 2 }, Point), COUNT)
+local point = setmetatable({ x = 1, y = 2 }, Point)
+compare("an object, with its class", measure.batch(pool, COUNT, echo, point), function()
+  return copy(copy(point)), copy(copy(Point))
+end)
 compare_echo(
   "100 objects",
   measure.list(100, function(i)
