@@ -42,10 +42,9 @@ end
 ---@param value any
 ---@param rule luapool.Rule
 function check.value(call, what, value, rule)
-  local complaint = check.complaint(what, value, rule)
-  if complaint then
+  if rule(value) then
     core.check_dot(value, call)
-    check.raise("%s: %s", call, complaint)
+    check.raise("%s: %s", call, check.complaint(what, value, rule))
   end
 end
 
@@ -110,10 +109,10 @@ function check.options(call, options, rules)
     check.value(call, "the options", options, check.table)
   end
   for name, value in pairs(options or copy) do
-    local complaint = check.option_complaint(name, value, rules)
-    if complaint then
+    local rule = rules[name]
+    if not rule or rule(value) then
       core.check_dot(options, call)
-      check.raise("%s: %s", call, complaint)
+      check.raise("%s: %s", call, check.option_complaint(name, value, rules))
     end
     copy[name] = value
   end
@@ -201,9 +200,10 @@ end
 ---@param name type
 ---@return luapool.Rule
 local function of_type(name)
-  return check.rule("a " .. name, function(value)
-    return type(value) == name
-  end)
+  local wanted = "a " .. name
+  return function(value)
+    return type(value) ~= name and wanted or nil
+  end
 end
 
 check.boolean = of_type("boolean")

@@ -130,11 +130,13 @@ end
 ---@return any ...
 function Future:await(timeout)
   check.receiver("await", self, "future")
-  check.value("await", "the timeout", timeout == nil and 0 or timeout, check.seconds)
+  if timeout ~= nil then
+    check.value("await", "the timeout", timeout, check.seconds)
+  end
   if not coroutine.isyieldable() or timeout == 0 or self:wait(0) then
     return self:get(timeout)
   end
-  local limited = self:timeout(timeout or math.huge)
+  local limited = timeout and self:timeout(timeout) or self
   suspend(limited)
   return limited:get()
 end

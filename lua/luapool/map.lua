@@ -110,9 +110,9 @@ local function chunks_of(batch, is_ordered)
   end
 end
 
-local function is_source(value)
+local source_rule = check.rule("a list or an iterator function", function(value)
   return type(value) == "table" or type(value) == "function"
-end
+end)
 
 ---@param target luapool.Submitter
 ---@param task luapool.Task
@@ -125,7 +125,7 @@ end
 ---@return table closer
 function map.imap(target, task, source, given, ...)
   check.receiver("imap", target, "pool", "view")
-  check.value("imap", "the source", source, check.rule("a list or an iterator function", is_source))
+  check.value("imap", "the source", source, source_rule)
   if given ~= nil and select("#", ...) > 0 then
     check.raise(
       "imap: this iterator needs a state; pass the list itself, or a function of no arguments"

@@ -5,7 +5,6 @@ local text = require("luapool.text")
 local metrics = {}
 
 local ESCAPES = { ["\\"] = "\\\\", ['"'] = '\\"', ["\n"] = "\\n" }
-local QUANTILES = { { "0.5", "p50" }, { "0.95", "p95" }, { "0.99", "p99" }, { "1", "max" } }
 
 ---@alias luapool.Emit fun(value: number, labels?: string, suffix?: string)
 
@@ -15,6 +14,13 @@ local QUANTILES = { { "0.5", "p50" }, { "0.95", "p95" }, { "0.99", "p99" }, { "1
 local function label(name, value)
   return (',%s="%s"'):format(name, (text.to_utf8(tostring(value)):gsub('[\\"\n]', ESCAPES)))
 end
+
+local QUANTILES = {
+  { label("quantile", "0.5"), "p50" },
+  { label("quantile", "0.95"), "p95" },
+  { label("quantile", "0.99"), "p99" },
+  { label("quantile", "1"), "max" },
+}
 
 ---@param key string
 ---@return fun(stats: luapool.Stats, emit: luapool.Emit)
@@ -30,7 +36,7 @@ local function summary(key)
   return function(stats, emit)
     local times = stats[key] --[[@as luapool.Times]]
     for _, quantile in ipairs(QUANTILES) do
-      emit(times[quantile[2]] --[[@as number]], label("quantile", quantile[1]))
+      emit(times[quantile[2]] --[[@as number]], quantile[1])
     end
     emit(times.mean * times.count, "", "_sum")
     emit(times.count, "", "_count")

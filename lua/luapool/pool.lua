@@ -59,7 +59,7 @@ function Pool:configure(given)
     end
   end
   local checked = options.for_core(check.options("configure", given, options.live_rules))
-  fit_autosize(checked, core.settings(self).core)
+  fit_autosize(checked, checked.autosize and core.settings(self).core)
   core.configure(self, checked)
   supervise(self, checked)
 end

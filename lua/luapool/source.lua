@@ -5,6 +5,8 @@ local core = require("luapool.core")
 -- An iterator that takes this long over one chunk may be waiting for its input.
 local SLOW_SECONDS = 0.002
 
+local length_rule = check.integer(0)
+
 ---@class luapool.Items
 ---@field first integer the index of the first
 ---@field count integer
@@ -30,7 +32,7 @@ function Source.new(call, given)
     return setmetatable({ iterator = given, taken = 0, is_exhausted = false }, Source)
   end
   local total = rawget(given, "n") or #given
-  check.value(call, "the list's n", total, check.integer(0))
+  check.value(call, "the list's n", total, length_rule)
   if
     total == 0
     and rawget(given, "n") == nil

@@ -76,7 +76,8 @@ end
 ---@return luapool.TaskOptions
 function view.settings(earlier, options)
   check.value("with", "the options", options, check.table)
-  local settings = view.overlay(earlier, check.options("with", options, view.rules))
+  local checked = check.options("with", options, view.rules)
+  local settings = earlier and view.overlay(earlier, checked) or checked
   settings.identity = nil
   if options.context then
     settings.context = view.overlay(earlier and earlier.context, options.context)

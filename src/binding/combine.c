@@ -5,6 +5,7 @@
 #include "binding/setup.h"
 #include "binding/submit.h"
 #include "core/stage.h"
+#include "transfer/tracker.h"
 #include "transfer/transfer.h"
 
 static struct target choose_target(lua_State *L, const struct handle *handle) {
@@ -35,8 +36,9 @@ static int catch_error(lua_State *L) { return add_stage(L, STAGE_CATCH); }
 static int finally(lua_State *L) { return add_stage(L, STAGE_FINALLY); }
 
 static struct gather *push_gather(lua_State *L, enum gather_kind kind, size_t count) {
-  struct handle *handle = handle_new(L, codec_of(L), OBJECT_FUTURE);
-  struct gather *gather = handle_adopt(L, handle, gather_new(kind, count, &transfer_gather_codec));
+  struct handle *handle = tracker_new_handle(L, codec_of(L));
+  struct gather *gather =
+      handle_adopt_future(handle, allocated(L, gather_new(kind, count, &transfer_gather_codec)));
   find_origin(L, &gather->future.origin);
   return gather;
 }

@@ -204,7 +204,7 @@ static struct gather *gather_copies(const struct broadcast *broadcast) {
 static int broadcast(lua_State *L) {
   struct target target = check_submitting_target(L);
   struct broadcast broadcast = {.model = push_task(L, &target, 2, lua_gettop(L))};
-  struct handle *handle = handle_new(L, &target.interpreter->codec, OBJECT_FUTURE);
+  struct handle *handle = tracker_new_handle(L, &target.interpreter->codec);
   enum admission admission =
       pool_broadcast(target.pool, target.interpreter->worker, copy_for_worker, &broadcast);
   struct gather *gather = admission == ADMITTED ? gather_copies(&broadcast) : NULL;

@@ -165,15 +165,15 @@ void pool_add_deferred(struct pool *pool, struct task *task) {
   task->counted = false; /* until it is queued, so that an idle pool's counters add up */
   task->takes_slot = false;
   task_set_place(task, PLACE_DEFERRED);
-  list_append(&pool->deferred, &task->link);
-  pool->scheduled += task->schedule != SCHEDULE_NONE;
+  list_append(&pool->inbox.deferred, &task->link);
+  pool->inbox.scheduled += task->schedule != SCHEDULE_NONE;
 }
 
 enum admission pool_defer(struct pool *pool, struct task *task, const struct worker *submitter) {
-  pool_lock(pool);
+  lock_briefly(&pool->inbox.lock);
   bool accepts = pool_accepts_from(pool, submitter);
   if (accepts) pool_add_deferred(pool, task);
-  pool_unlock(pool);
+  pthread_mutex_unlock(&pool->inbox.lock);
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }
 
@@ -204,7 +204,7 @@ bool pool_unlink(struct pool *pool, struct task *task) {
     case PLACE_NONE: return false;
     case PLACE_QUEUE: queue_remove(&pool->queue, task); return true;
     case PLACE_DEQUE: return worker_remove_fork(task);
-    case PLACE_DEFERRED: pool->scheduled -= task->schedule != SCHEDULE_NONE; break;
+    case PLACE_DEFERRED: pool->inbox.scheduled -= task->schedule != SCHEDULE_NONE; break;
     default: break;
   }
   list_remove(&task->link);

@@ -28,7 +28,7 @@ static void init_lists(struct pool *pool) {
                           &pool->inbox.tasks,
                           &pool->workers,
                           &pool->sleepers,
-                          &pool->deferred,
+                          &pool->inbox.deferred,
                           &pool->room_waiters,
                           &pool->idle_waiters,
                           &pool->end_waiters,
@@ -113,7 +113,7 @@ void pool_expect_result(struct pool *pool) {
 
 static void wake_workers(struct pool *pool) {
   enum pool_state state = pool_state(pool);
-  if (state >= POOL_STOP || (state == POOL_SHUTDOWN && list_is_empty(&pool->deferred))) {
+  if (state >= POOL_STOP || (state == POOL_SHUTDOWN && list_is_empty(&pool->inbox.deferred))) {
     worker_wake_all(pool);
   }
   if (pool->queue.length == 0) return;
@@ -153,7 +153,7 @@ static size_t inbox_credit(const struct pool *pool) {
 static bool is_spent(struct pool *pool) {
   enum pool_state state = pool_state(pool);
   return (state == POOL_SHUTDOWN || state == POOL_STOP) && pool->threads == 0 &&
-         pool_is_idle(pool) && list_is_empty(&pool->deferred);
+         pool_is_idle(pool) && list_is_empty(&pool->inbox.deferred);
 }
 
 void pool_balance(struct pool *pool, struct pool_aftermath *aftermath) {
@@ -241,8 +241,9 @@ enum wait_result pool_await(struct pool *pool, struct link *list, const struct w
     if (result == WAIT_TIMEOUT) break;
     struct sleeper sleeper;
     sleeper_enlist(&sleeper, list);
+    bool is_brisk = pool->brisk && pool->threads > 0;
     pool_unlock(pool);
-    result = wait_sleep(wait);
+    result = (is_brisk ? wait_spin_then_sleep : wait_sleep)(wait);
     pool_lock(pool);
     list_remove(&sleeper.link);
   }

@@ -100,6 +100,8 @@ struct inbox {
   atomic_size_t length;
   size_t slots; /* that its tasks take */
   uint64_t last_order;
+  struct link deferred; /* stages that wait for their source, and timers */
+  size_t scheduled;
 };
 
 /* Fields are grouped by who writes them, so that submitters and workers share few cache lines. */
@@ -138,8 +140,6 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
   bool has_news_for_helpers;
   int start_error; /* why the last thread could not be started, or 0 */
   uint64_t last_index;
-  struct link deferred; /* stages that wait for their source, and timers */
-  size_t scheduled;
   struct link room_waiters;
   struct link idle_waiters;
   struct link end_waiters;
@@ -248,9 +248,12 @@ struct task *pool_oldest(struct pool *pool);
  * accepted it. */
 bool pool_withdraw(struct task *task, enum future_status status, bool counts);
 
-/* Under the lock, for the files of the executor. */
+/* For the files of the executor. The inbox's lock is enough for these two, since a deferred task
+ * changes nothing that pool_unlock looks after. */
 bool pool_accepts_from(const struct pool *pool, const struct worker *submitter);
 void pool_add_deferred(struct pool *pool, struct task *task);
+
+/* Under the pool's lock. */
 bool pool_unlink(struct pool *pool, struct task *task);
 void pool_evict(struct pool *pool, struct link *tasks, struct link *evicted);
 void pool_evict_queue(struct pool *pool, struct link *evicted);

@@ -4,7 +4,7 @@
 
 static void release(void *task) { pool_release_deferred(task, NULL); }
 
-/* Under the pool's lock, so that whoever withdraws the task finds its timer armed. */
+/* Under the inbox's lock, so that whoever withdraws the task finds its timer armed. */
 static void defer_until(struct pool *pool, struct task *task, int64_t when) {
   task->due_at = when;
   pool_add_deferred(pool, task);
@@ -25,11 +25,11 @@ enum admission schedule_task(struct task *task, int64_t delay, const struct work
   task_use_timer(task);
   task->future.reports_at_once = is_series;
   task->queued_at = platform_now();
-  pool_lock(pool);
+  lock_briefly(&pool->inbox.lock);
   bool accepts = pool_accepts_from(pool, is_series ? NULL : submitter);
   if (accepts && is_series) object_hold(pool);
   if (accepts) defer_until(pool, task, time_after(task->queued_at, delay));
-  pool_unlock(pool);
+  pthread_mutex_unlock(&pool->inbox.lock);
   if (!accepts) task->schedule = SCHEDULE_NONE;
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }

@@ -21,7 +21,7 @@ size_t pool_cancel_timers(struct pool *pool, bool every_timer) {
   struct link evicted = LIST_INITIALIZER(evicted);
   pool_lock(pool);
   int64_t now = platform_now();
-  LIST_EACH (link, &pool->deferred) {
+  LIST_EACH (link, &pool->inbox.deferred) {
     struct task *task = task_at(link);
     bool is_later = task->schedule == SCHEDULE_ONCE && task->due_at > now;
     if (!task_is_series(task) && !(every_timer && is_later)) continue;
@@ -44,7 +44,7 @@ size_t pool_cancel_timers(struct pool *pool, bool every_timer) {
 void pool_shutdown(struct pool *pool) {
   pool_lock(pool);
   bool was_kept = advance_state(pool, POOL_SHUTDOWN);
-  bool has_timers = pool->scheduled > 0;
+  bool has_timers = pool->inbox.scheduled > 0;
   pool_unlock(pool);
   if (has_timers) pool_cancel_timers(pool, false);
   if (was_kept) object_drop(pool);
@@ -71,7 +71,7 @@ size_t pool_interrupt_running(struct pool *pool, const char *message) {
 
 static void evict_everything(struct pool *pool, struct link *evicted) {
   pool_evict_queue(pool, evicted);
-  pool_evict(pool, &pool->deferred, evicted);
+  pool_evict(pool, &pool->inbox.deferred, evicted);
   LIST_EACH (link, &pool->workers) {
     struct worker *worker = worker_at(link);
     pool_evict(pool, &worker->mail, evicted);

@@ -15,7 +15,7 @@ static struct pool_load read_load(const struct pool *pool) {
                             .active = pool->threads - pool->idle + (int)spoken_for,
                             .largest = pool->largest,
                             .queued = pool->queue.length - spoken_for,
-                            .scheduled = pool->scheduled,
+                            .scheduled = pool->inbox.scheduled,
                             .start_error = pool->start_error,
                             .has_blocked_submitters = !list_is_empty(&pool->room_waiters)};
 }

@@ -100,7 +100,7 @@ void task_free_spares(struct spares *spares) {
 struct task *task_new_like(const struct task *task) {
   struct heading heading = *task_heading(task);
   heading.pool = task->future.pool;
-  struct envelope *envelope = envelope_new(&heading);
+  struct envelope *envelope = task->hops ? envelope_new(&heading) : object_retain(task->envelope);
   struct task *copy = envelope ? task_new(envelope) : NULL;
   object_release(envelope);
   if (!copy) return NULL;

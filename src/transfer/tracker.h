@@ -15,7 +15,7 @@ extern size_t tracked_block_size;
  * allocator if it calls tracker_note_free, as `calls_already` says of the present one, or NULL. */
 lua_Alloc tracker_prepare(lua_State *L, bool calls_already);
 
-/* As handle_new, for a new task. */
+/* As handle_new, for a new future that is no promise. */
 struct handle *tracker_new_handle(lua_State *L, struct codec *codec);
 
 void tracker_inspect(void *block); /* for tracker_note_free */
