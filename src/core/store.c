@@ -99,28 +99,30 @@ struct store_entry *store_get(struct store *store, struct store_key key) {
   return entry;
 }
 
+/* Under the lock. Returns what was there. Either may be NULL. */
+static struct store_entry *exchange(struct store *store, struct store_entry **place,
+                                    struct store_entry *entry) {
+  struct store_entry *old = *place;
+  struct store_entry *rest = old ? old->next : NULL;
+  if (entry) entry->next = rest;
+  *place = entry ? entry : rest;
+  store->count = store->count + (entry != NULL) - (old != NULL);
+  if (store->count > store->bucket_count) resize(store, 2 * store->bucket_count);
+  return old;
+}
+
 bool store_set(struct store *store, struct store_key key, struct store_entry *entry,
                struct store_entry *const *expected) {
   struct store_entry **place = lock_and_find(store, key);
-  struct store_entry *old = *place;
-  bool applies = !expected || *expected == old;
-  if (applies) {
-    struct store_entry *rest = old ? old->next : NULL;
-    if (entry) entry->next = rest;
-    *place = entry ? entry : rest;
-    store->count = store->count + (entry != NULL) - (old != NULL);
-    if (store->count > store->bucket_count) resize(store, 2 * store->bucket_count);
-  }
+  bool applies = !expected || *expected == *place;
+  struct store_entry *unwanted = applies ? exchange(store, place, entry) : entry;
   pthread_mutex_unlock(&store->lock);
-  object_release(applies ? old : entry);
+  object_release(unwanted);
   return applies;
 }
 
 struct store_entry *store_take(struct store *store, struct store_key key) {
-  struct store_entry **place = lock_and_find(store, key);
-  struct store_entry *entry = *place;
-  if (entry) *place = entry->next;
-  store->count -= entry != NULL;
+  struct store_entry *entry = exchange(store, lock_and_find(store, key), NULL);
   pthread_mutex_unlock(&store->lock);
   return entry;
 }
