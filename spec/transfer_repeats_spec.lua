@@ -51,6 +51,34 @@ describe("a function that is sent often", function()
     end
   end)
 
+  it("keeps its values and its options when calls of several take turns", function()
+    helpers.seed("turns")
+    local targets = { pool, pool:with({ context = { view = 2 } }), testing.pool({ max = 1 }) }
+    local readers, setters, values = {}, {}, {}
+    for i = 1, 6 do
+      local value = 0
+      readers[i], values[i] =
+        function(argument)
+          return i, value, type(argument), (luapool.context() or {}).view
+        end, 0
+      setters[i] = function(new)
+        value, values[i] = new, new
+      end
+    end
+    for step = 1, 6000 do
+      local variety = step // 1000 + 1
+      local i, place = math.random(math.min(variety, 6)), math.random(math.min(variety, 3))
+      local argument = math.random(50) == 1 and {} or step
+      if math.random(100) == 1 then
+        setters[i](step)
+      end
+      assert.same(
+        { i, values[i], type(argument), place == 2 and 2 or nil },
+        { targets[place]:invoke(readers[i], argument) }
+      )
+    end
+  end)
+
   it("has the values that it was submitted with, while later ones wait beside it", function()
     local gate, value, futures = luapool.promise(), 0, {}
     local function read()
