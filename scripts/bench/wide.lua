@@ -6,7 +6,7 @@ local rows = require("scripts.bench.wide.rows")
 if arg[1] == "alone" then
   return print(rows.time({ rows.tiny }) / rows.COUNT)
 end
-for _, group in ipairs({ "values", "submitting", "futures", "sharing", "operating" }) do
+for _, group in ipairs({ "values", "submitting", "futures", "sharing", "operating", "command" }) do
   require("scripts.bench.wide." .. group)
 end
 if not arg[1] then

@@ -54,6 +54,36 @@ static int span_lines(lua_State *L) {
   return 2;
 }
 
+/* Its upvalues are the text, and the offset of the next line. */
+static int next_line(lua_State *L) {
+  size_t size;
+  const char *text = lua_tolstring(L, lua_upvalueindex(1), &size);
+  size_t at = (size_t)lua_tointeger(L, lua_upvalueindex(2));
+  const char *end = at < size ? memchr(text + at, '\n', size - at) : NULL;
+  if (!end) return 0;
+  lua_pushinteger(L, end + 1 - text);
+  lua_replace(L, lua_upvalueindex(2));
+  lua_pushlstring(L, text + at, (size_t)(end - text) - at);
+  return 1;
+}
+
+/* As gmatch would, but that takes long over each byte. */
+static int each_line(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TSTRING);
+  lua_settop(L, 1);
+  lua_pushinteger(L, 0);
+  lua_pushcclosure(L, next_line, 2);
+  return 1;
+}
+
+/* The message that an error object for the value would have, without the cost of its traceback. */
+static int error_message(lua_State *L) {
+  lua_settop(L, 1);
+  error_wrap(L, codec_of(L), -1);
+  lua_getfield(L, -1, "message");
+  return 1;
+}
+
 static int note_ctrl_c(lua_State *L) {
   const char *message = lua_type(L, 1) == LUA_TSTRING ? lua_tostring(L, 1) : NULL;
   lua_pushboolean(L, interrupt_note_ctrl_c(interpreter_of(L), message));
@@ -97,7 +127,8 @@ static int die_of_ctrl_c(lua_State *L) {
 }
 
 const luaL_Reg command_functions[] = {
-    {"claim_input", claim_input},   {"read_input", read_input},
-    {"take_lines", take_lines},     {"die_of_ctrl_c", die_of_ctrl_c},
-    {"span_lines", span_lines},     {"note_ctrl_c", note_ctrl_c},
-    {"finish_pools", finish_pools}, {NULL, NULL}};
+    {"claim_input", claim_input},     {"read_input", read_input},
+    {"take_lines", take_lines},       {"die_of_ctrl_c", die_of_ctrl_c},
+    {"span_lines", span_lines},       {"note_ctrl_c", note_ctrl_c},
+    {"finish_pools", finish_pools},   {"each_line", each_line},
+    {"error_message", error_message}, {NULL, NULL}};

@@ -55,12 +55,6 @@ local function format(...)
   return first ~= nil and table.concat(shown, "\t") or nil
 end
 
----@param block string
----@return fun(): string?
-local function lines_of(block)
-  return block:gmatch("([^\n]*)\n")
-end
-
 ---@param block string|string[] lines, each with its line break, or a list of items
 ---@param keep_going boolean
 ---@param output luapool.Channel gets each result at once, so that no later item holds it back
@@ -73,7 +67,7 @@ function item.run(block, keep_going, output)
   local began = now()
   local deadline = began + LONGEST_SECONDS
   local send, failures, position, current = output.send, {}, 0, nil
-  local next_item = type(block) == "string" and lines_of(block)
+  local next_item = type(block) == "string" and core.each_line(block)
     or function()
       return block[position + 1]
     end
@@ -93,10 +87,10 @@ function item.run(block, keep_going, output)
     end
   end
   repeat
-    local succeeded, err = xpcall(loop, core.capture_error)
+    local succeeded, err = pcall(loop)
     if not succeeded then
       failures[#failures + 1] =
-        { position = position, item = current, message = core.capture_error(err).message }
+        { position = position, item = current, message = core.error_message(err) }
     end
   until succeeded or not keep_going or now() > deadline
   return failures, position, core.now() - began

@@ -72,7 +72,7 @@ local function with_traceback(err)
   if core.is_error(err) then
     return tostring(err)
   end
-  local traceback = debug.traceback(core.capture_error(err).message, 2)
+  local traceback = debug.traceback(core.error_message(err), 2)
   return (traceback:gsub("\n\t%[C%]: in function 'xpcall'\n\t[^\n]*cli/run%.lua.*", ""))
 end
 

@@ -111,6 +111,8 @@
 ---
 ---@field claim_input fun(): integer?, string
 ---@field read_input fun(input: integer, other: integer): string?, string?
+---@field each_line fun(text: string): fun(): string?
+---@field error_message fun(value: any): string
 ---@field span_lines fun(text: string, from: integer, most: integer): integer, integer
 ---@field take_lines fun(channel: luapool.Channel): string
 ---@field note_ctrl_c fun(err: any): boolean

@@ -61,15 +61,14 @@ end
 
 ---@param title string
 ---@param action function makes `count` calls
----@param floor? fun(index: integer): any the work of one of them
----@param count? integer
+---@param floor function does their work
+---@param count integer
 ---@param tasks? integer tiny tasks that each call needs as its input, and is not charged for
-function rows.compare(title, action, floor, count, tasks)
+function rows.compare_whole(title, action, floor, count, tasks)
   if arg[1] and not title:find(arg[1], 1, true) then
     return
   end
-  count = count or rows.COUNT
-  local cost, least, unit = rows.time({ action, rows.times(floor or increment, count), rows.tiny })
+  local cost, least, unit = rows.time({ action, floor, rows.tiny })
   least, unit = least / count, unit / rows.COUNT
   cost = cost / count - (tasks or 0) * unit
   local figures = ("%s%s; floor %s, tiny task %s"):format(
@@ -81,7 +80,18 @@ function rows.compare(title, action, floor, count, tasks)
   measure.report(title, figures, cost / (2 * least + unit), "<= 1")
 end
 
----The same for an action that is one call.
+---The same with a floor for one call.
+---@param title string
+---@param action function
+---@param floor? fun(index: integer): any
+---@param count? integer
+---@param tasks? integer
+function rows.compare(title, action, floor, count, tasks)
+  count = count or rows.COUNT
+  rows.compare_whole(title, action, rows.times(floor or increment, count), count, tasks)
+end
+
+---The same with an action for one call too.
 ---@param title string
 ---@param call fun(index: integer): any
 ---@param floor? fun(index: integer): any
