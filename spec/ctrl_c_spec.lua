@@ -54,6 +54,19 @@ describe("Ctrl-C in a script", function()
     end)
   end
 
+  it("raises in a coroutine that polls", function()
+    local script <close> = stopping.launch(BUSY:gsub('print%("ready"%)', "") .. [[
+      coroutine.wrap(function()
+        print("ready")
+        repeat os.time() until future:wait(0)
+      end)()
+    ]])
+    script:expect("ready")
+    script:ctrl_c()
+    local run = script:finish()
+    assert.same({ "closed\n", 1 }, { run.stdout, run.status })
+  end)
+
   -- The loops call into libc, since ThreadSanitizer delivers signals only there.
   it("outside a luapool wait, ends the process the second time", function()
     local script <close> = stopping.launch(BUSY .. "while os.time() do end")

@@ -168,6 +168,34 @@ describe("future:on_done", function()
     assert.matches("timeout.*%-1", helpers.raised(luapool.dispatch, -1))
     assert.matches("timeout.*nan", helpers.raised(luapool.dispatch, 0 / 0))
   end)
+
+  it("keeps a callback that a finalizer adds while the first one is being added", function()
+    local function count_callbacks(garbage)
+      local done, ran = luapool.promise(), 0
+      local function count()
+        ran = ran + 1
+      end
+      done:resolve()
+      collectgarbage()
+      collectgarbage("incremental", 100, 400, 1)
+      setmetatable({}, {
+        __gc = function()
+          done:on_done(count)
+        end,
+      })
+      for _ = 1, garbage do -- moves the moment at which it runs
+        local _ = {}
+      end
+      done:on_done(count)
+      collectgarbage()
+      luapool.dispatch()
+      return ran
+    end
+    local single = testing.pool({ max = 1 })
+    for garbage = 0, 1500 do
+      assert.equal(2, single:invoke(count_callbacks, garbage))
+    end
+  end)
 end)
 
 describe("luapool.dispatch", function()

@@ -135,6 +135,15 @@ describe("pool:map", function()
       end)
     end
 
+    it("runs them in order on one worker", function()
+      local last = luapool.counter()
+      local results = testing.pool({ max = 1 }):map(function(x)
+        luapool.sleep(x % 50 == 0 and 0.003 or 0)
+        return last:add()
+      end, range(200))
+      assert.same(range(200), { table.unpack(results) })
+    end)
+
     it("keeps imap's order and window", function()
       helpers.seed("recall")
       for _ = 1, 30 do

@@ -76,6 +76,21 @@ describe("a failure that nobody looked at", function()
     assert.equal("dropped", reports:receive(PATIENCE).value)
   end)
 
+  it("is reported when an idle worker's last task left it in a global, and forked", function()
+    local output = helpers.output_of([[
+      local reports = luapool.channel()
+      local reporting = luapool.single({ on_error = function(err) reports:send(err.value) end })
+      reporting:invoke(function()
+        lost = luapool.fork(error, "dropped")
+        lost:wait()
+        local function part(i) return math.abs(i) end
+        for i = 1, 50 do luapool.fork(part, i):get() end
+      end)
+      print((reports:receive(20)))
+    ]])
+    assert.equal("dropped", output)
+  end)
+
   it("is logged once at exit, with its traceback", function()
     local report = report_of([[
       local function explode() error("boom") end

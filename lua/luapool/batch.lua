@@ -12,15 +12,15 @@ local MOST_WORKERS = 1024
 -- When no chunk finishes for this long, a pool that can grow is given more of them.
 local LULL_SECONDS = 0.004
 
--- The same for idle workers, which are given items that the busy ones have not started.
-local RECALL_SECONDS = 0.001
+-- How long a lull lasts before items are recalled. It grows while the chunks wait in the queue.
+local SHORTEST_PATIENCE, LONGEST_PATIENCE = 0.001, 0.016
 
 ---@class luapool.Flight
 ---@field items luapool.Items
 ---@field future luapool.Future
 ---@field sending_seconds number
 ---@field cursor luapool.Counter? the position of the last item that the worker has claimed
----@field is_recalled boolean?
+---@field is_recalled boolean? so it has carried more items than are its own
 
 ---@class luapool.Chunk: luapool.ChunkOutcome
 ---@field first integer the index of its first item
@@ -34,7 +34,9 @@ local RECALL_SECONDS = 0.001
 ---@field outstanding integer items taken and not yet released
 ---@field held integer chunks taken and not yet released
 ---@field is_stopped boolean?
+---@field pool luapool.Pool
 ---@field pacing luapool.Pacing
+---@field patience number
 ---@field flying table<integer, luapool.Flight> by first index
 ---@field landed luapool.Chunk[] finished without reaching the pool
 ---@field results table? takes the values by index, instead of each chunk by position
@@ -62,17 +64,20 @@ function Batch.new(call, target, task, source, options)
   local width = math.min(workers, math.max(limits.core, 1))
   local fixed_size = is_limited and 1
     or options.chunk and math.min(options.chunk, LARGEST_GIVEN_CHUNK)
+  -- One worker keeps the items' order, and a worker may be running one of the chunks itself.
+  local is_steady = width == workers and width > 1 and not core.worker()
   local pacing = Pacing.new({
     workers = workers,
     width = width,
     window = options.window or math.huge,
     fixed_size = fixed_size,
     least_seconds = 10 * (core.now() - began),
-    -- A worker may be running one of the chunks itself.
-    can_recall = source.total ~= nil and not fixed_size and width == workers and not core.worker(),
+    can_recall = is_steady and source.total ~= nil and not fixed_size,
   })
   return setmetatable({
+    pool = pool,
     pacing = pacing,
+    patience = SHORTEST_PATIENCE,
     target = target:with({ name = settings.name or label or name:sub(1, 200) }),
     plan = {
       task = is_lazy and sealed or task,
@@ -219,24 +224,12 @@ function Batch:help()
   return flying ~= nil and flying.future:status() ~= "pending"
 end
 
----The longest chunk that can be recalled, if there are workers without one who may take more.
----@return luapool.Flight?
-function Batch:find_recallable()
-  local has_idle_workers, longest = #self.mailbox < self.pacing.width, nil
-  for _, flight in pairs(has_idle_workers and not self.is_stopped and self.flying or {}) do
-    if flight.cursor and (not longest or flight.items.count > longest.items.count) then
-      longest = flight
-    end
-  end
-  return longest and core.view_parts(self.target):state() == "running" and longest or nil
-end
-
 ---Takes back the items that the chunk's worker has not claimed, and shares them out.
 ---@param flight luapool.Flight
 function Batch:recall(flight)
   local items, width = flight.items, self.pacing.width
   local count = items.count
-  items.count = flight.cursor:add(count) - count
+  items.count = flight.cursor:add(count) - count -- which also makes each later claim fail
   flight.cursor, flight.is_recalled = nil, true
   self.outstanding = self.outstanding - (count - items.count)
   local size = math.max(1, (count - items.count + width - 1) // width)
@@ -245,14 +238,36 @@ function Batch:recall(flight)
   end
 end
 
+---The chunks that can be recalled.
+---@return luapool.Flight[]
+function Batch:recallable()
+  local flights = {}
+  for _, flight in pairs(self.is_stopped and {} or self.flying) do
+    flights[#flights + 1] = flight.cursor and flight or nil
+  end
+  return flights
+end
+
+---These were meant to be short, so one that is running after a lull has met a slow item.
+---@param flights luapool.Flight[]
+function Batch:recall_running(flights)
+  self.patience = math.min(2 * self.patience, LONGEST_PATIENCE)
+  for _, flight in ipairs(flights) do
+    if flight.future:status() == "running" and self.pool:state() == "running" then
+      self.patience = SHORTEST_PATIENCE
+      self:recall(flight)
+    end
+  end
+end
+
 function Batch:wait()
-  local recallable = self:find_recallable()
+  local recallable = self:recallable()
   local can_widen = self.pacing:can_widen() and not self.source.is_exhausted
-  local timeout = recallable and RECALL_SECONDS or can_widen and LULL_SECONDS or nil
+  local timeout = #recallable > 0 and self.patience or can_widen and LULL_SECONDS or nil
   if self:help() or self.mailbox:wait(timeout) > 0 then
-    return
-  elseif recallable then
-    self:recall(recallable)
+    self.patience = SHORTEST_PATIENCE
+  elseif #recallable > 0 then
+    self:recall_running(recallable)
   else
     self.pacing:widen()
     self:fill()

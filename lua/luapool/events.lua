@@ -154,8 +154,10 @@ function events.as_completed(futures, timeout)
   return function()
     while true do
       local index, future = take(mailbox)
-      if index or #mailbox == 0 then
+      if index then
         return index, future
+      elseif #mailbox == 0 then
+        return
       elseif to_help and helped < total then
         helped = helped + 1
         core.help(to_help[helped])

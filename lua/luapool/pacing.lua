@@ -67,7 +67,7 @@ function Pacing:next_size(source)
   local size = math.max(1, math.min(self.size, share, most))
   local least = self.can_recall and math.min(self.least_size, (total + width - 1) // width, most)
   if least and least > size then
-    return least, width > 1
+    return least, true
   end
   return size
 end

@@ -28,12 +28,13 @@ static bool await(lua_State *L, const struct handle *handle) {
   struct interpreter *interpreter = interpreter_at(handle);
   int64_t deadline = check_deadline(L, 2);
   if (future_is_settled(future)) return true;
-  if (deadline != NEVER && lua_tonumber(L, 2) == 0) return false;
   if (deadline == NEVER && is_running_here(interpreter, future)) {
     raise_usage(L, "%s: this future's task is waiting for the caller, which would never end",
                 call_name(L));
   }
   struct wait wait = interrupt_wait(interpreter, deadline);
+  bool polls = deadline != NEVER && lua_tonumber(L, 2) == 0;
+  if (polls && !wait.is_interrupted(wait.context)) return false;
   if (deadline != NEVER || !interpreter->worker) {
     return check_wait(L, interpreter, future_wait(future, &wait));
   }

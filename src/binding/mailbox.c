@@ -162,15 +162,25 @@ static int descriptor(lua_State *L) {
   return 1;
 }
 
+/* With a scope on top. */
+static bool push_current(lua_State *L) {
+  lua_rawgetp(L, -1, &seal);
+  const struct mailbox_handle *handle = lua_touserdata(L, -1);
+  bool is_current = handle && handle->generation == process_generation();
+  lua_pop(L, !is_current);
+  return is_current;
+}
+
 /* One for each task, so that none runs what an earlier one left behind; and for each process. */
 static void push_callbacks(lua_State *L, struct codec *codec) {
   codec_push_scope(L, codec);
-  lua_rawgetp(L, -1, &seal);
-  const struct mailbox_handle *handle = lua_touserdata(L, -1);
-  if (handle && handle->generation == process_generation()) return;
+  if (push_current(L)) return;
   push_mailbox(L, false, 0);
-  lua_pushvalue(L, -1);
-  lua_rawsetp(L, -4, &seal);
+  lua_insert(L, -2);
+  if (push_current(L)) return; /* a finalizer has made one meanwhile */
+  lua_pushvalue(L, -2);
+  lua_rawsetp(L, -2, &seal);
+  lua_pop(L, 1);
 }
 
 static int callbacks(lua_State *L) {

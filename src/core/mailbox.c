@@ -9,7 +9,7 @@ struct mailbox {
 
   /* Its own thread's. */
   struct link watches; /* keeps them all, until they are taken */
-  struct link fetched; /* those that were first in `due` */
+  struct link fetched; /* moved from `due`, and not yet taken */
   size_t fetched_count;
   bool owns_futures;
 

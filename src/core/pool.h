@@ -90,8 +90,8 @@ struct pool_traits {
 
 enum pool_limit { LIMIT_DISCARDED, LIMIT_REJECTED, LIMIT_START_FAILED, LIMIT_COUNT };
 
-/* Lets submitters add plain tasks without the lock that workers take for every task. `credit` is
- * how many the pool would queue without starting or waking a worker. */
+/* Lets submitters add tasks without the lock that workers take for every task. `credit` is
+ * how many plain ones the pool would queue without starting or waking a worker. */
 struct inbox {
   pthread_mutex_t lock;
   struct link tasks;

@@ -38,7 +38,8 @@ struct task {
   bool unattended; /* nobody has its future */
   bool uses_timer;
 
-  /* Under its pool's lock; a fork's, under its deque's latch. */
+  /* Under its pool's lock or, until it is queued, its inbox's; a fork's, under its deque's latch.
+   */
   bool accepted;
   bool counted; /* it is in `submitted`, and not yet in an ending */
   struct link link;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "runtime/interrupt.h"
+#include "transfer/call.h"
 #include "transfer/tracker.h"
 
 /* A heap that lives just under its limit is collected once per sixteenth of the limit allocated,
@@ -54,6 +55,7 @@ void allocator_set_limit(struct engine *engine, size_t limit) {
 bool allocator_is_exceeded(struct engine *engine, lua_State *L) {
   size_t limit = engine->memory_limit;
   bool was_refused = engine->refused_size != 0;
+  call_forget_precedents(L, &engine->interpreter->codec);
   lua_gc(L, LUA_GCCOLLECT);
   if (heap_bytes(engine) > limit) lua_gc(L, LUA_GCCOLLECT); /* for what finalizers let go */
   size_t bytes = heap_bytes(engine);

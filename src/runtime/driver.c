@@ -7,6 +7,7 @@
 #include "runtime/interrupt.h"
 #include "runtime/process.h"
 #include "runtime/signal.h"
+#include "transfer/call.h"
 #include "transfer/handle.h"
 #include "transfer/loan.h"
 #include "transfer/search_path.h"
@@ -176,8 +177,10 @@ static void stop_worker(struct worker *worker) {
 static void trim(struct worker *worker) {
   const struct workplace *workplace = worker->driver_state;
   lua_State *L = workplace->engine->state;
-  loans_settle(L, &workplace->engine->interpreter->codec, true);
-  task_free_spares(&workplace->engine->interpreter->codec.spare_tasks);
+  struct codec *codec = &workplace->engine->interpreter->codec;
+  loans_settle(L, codec, true);
+  call_forget_precedents(L, codec);
+  task_free_spares(&codec->spare_tasks);
   if (lua_gc(L, LUA_GCISRUNNING) != 1) return;
   lua_gc(L, LUA_GCCOLLECT);
   lua_gc(L, LUA_GCCOLLECT);

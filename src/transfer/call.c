@@ -180,8 +180,8 @@ struct task *call_repeat(lua_State *L, struct codec *codec, const struct heading
   if (!precedent) return NULL;
   const struct heading *kept = &precedent->envelope->heading;
   struct message payload = {0};
-  bool is_same = transfer_encode_inline(L, first + 1, last - first, &payload) &&
-                 frozen_is_current(L, codec, kept->function, table_of(codec, precedent)) &&
+  if (!transfer_encode_inline(L, first + 1, last - first, &payload)) return NULL;
+  bool is_same = frozen_is_current(L, codec, kept->function, table_of(codec, precedent)) &&
                  (!kept->search_path || search_path_is(codec, kept->search_path));
   if (!is_same) forget_function(L, codec, precedent);
   struct task *task = is_same ? task_new_from(&codec->spare_tasks, precedent->envelope) : NULL;

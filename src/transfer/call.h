@@ -28,5 +28,6 @@ int call_push(lua_State *L, struct codec *codec, const struct task *task, enum c
 bool call_push_plain(lua_State *L, const struct codec *codec, const struct task *task,
                      bool is_inline);
 
-/* Lets go of what is kept of recent calls. */
+/* Lets go of what is kept of recent calls, which may include an earlier task's globals. Each
+ * collection does so too, but too late to free those. */
 void call_forget_precedents(lua_State *L, struct codec *codec);

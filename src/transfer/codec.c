@@ -136,7 +136,10 @@ void codec_replace_table(lua_State *L, const struct codec *codec, enum codec_tab
 void codec_push_scope(lua_State *L, struct codec *codec) {
   if (codec->scope == LUA_NOREF) {
     lua_newtable(L);
-    codec->scope = luaL_ref(L, LUA_REGISTRYINDEX);
+    if (codec->scope == LUA_NOREF) /* unless a finalizer has made one meanwhile */
+      codec->scope = luaL_ref(L, LUA_REGISTRYINDEX);
+    else
+      lua_pop(L, 1);
   }
   lua_rawgeti(L, LUA_REGISTRYINDEX, codec->scope);
 }

@@ -1,4 +1,4 @@
-/* Noticing that a task's handle has died, without the finalizer that would cost a fifth of a tiny
+/* Noticing that a future's handle has died, without the finalizer that would cost a fifth of a tiny
  * task: the state's allocator sees Lua free the handle's memory. That is after the finalizers of
  * whatever died with it, which is too late for a promise: one of those may wait for its cancelling.
  *

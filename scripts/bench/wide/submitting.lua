@@ -67,9 +67,9 @@ for _, method in ipairs({ "schedule", "at_fixed_rate", "with_fixed_delay" }) do
   local schedule, period = pool[method], method == "schedule" and increment or 60
   rows.compare_call(method .. " and cancel", function()
     schedule(pool, 60, period, increment):cancel()
-  end, function(i)
-    due[i] = { at = luapool.now() + 60, task = increment }
-    due[i] = nil
+  end, function()
+    table.insert(due, { at = luapool.now() + 60, task = increment })
+    table.remove(due)
   end)
 end
 compare("broadcast, on each worker", function()
