@@ -26,7 +26,7 @@ static int add_stage(lua_State *L, enum task_stage stage) {
   task->stage = stage;
   enum admission admission = stage_attach(task, handle->object, target.interpreter->worker);
   if (admission != ADMITTED) apply_policy(L, task, POLICY_ABORT, admission);
-  return 1;
+  return return_unused(L);
 }
 
 static int and_then(lua_State *L) { return add_stage(L, STAGE_THEN); }

@@ -62,8 +62,7 @@ static enum admission offer(const struct target *target, struct task *task) {
   return pool_offer(target->pool, task, target->interpreter->worker);
 }
 
-/* With the future of an admitted task on top. */
-static int return_unused(lua_State *L) {
+int return_unused(lua_State *L) {
   ((struct handle *)lua_touserdata(L, -1))->state = HANDLE_UNUSED;
   return 1;
 }
@@ -160,7 +159,7 @@ static int schedule_as(lua_State *L, enum task_schedule schedule) {
   task->period = period;
   enum admission admission = schedule_task(task, delay, target.interpreter->worker);
   if (admission != ADMITTED) apply_policy(L, task, POLICY_ABORT, admission);
-  return 1;
+  return return_unused(L);
 }
 
 static int schedule(lua_State *L) { return schedule_as(L, SCHEDULE_ONCE); }

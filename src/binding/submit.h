@@ -9,3 +9,6 @@ struct task *make_task(lua_State *L, const struct target *target, int first, int
 
 /* The same, owned by a future that it pushes. */
 struct task *push_task(lua_State *L, const struct target *target, int first, int last);
+
+/* Returns that future, which is on top, once its pool has accepted the task. */
+int return_unused(lua_State *L);

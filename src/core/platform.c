@@ -84,10 +84,24 @@ static long apply_quotas(long cpus) {
   return cpus;
 }
 
+/* It takes several files to find out, and seldom changes. */
+static long recent_quota(void) {
+  static _Atomic long quota;
+  static _Atomic int64_t expires_at;
+  int64_t now = platform_now();
+  if (now >= expires_at) {
+    quota = apply_quotas(LONG_MAX);
+    expires_at = now + SECOND;
+  }
+  return quota;
+}
+
 int platform_cpu_count(void) {
   cpu_set_t allowed;
   bool known = sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0;
-  return (int)apply_quotas(known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN));
+  long cpus = known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+  long quota = recent_quota();
+  return (int)(quota < cpus ? quota : cpus);
 }
 
 void platform_sleep(atomic_uint *word, unsigned expected, int64_t deadline) {

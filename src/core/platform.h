@@ -32,7 +32,8 @@ static inline int64_t time_after(int64_t time, int64_t delay) {
   return delay > NEVER - time ? NEVER : time + delay;
 }
 
-/* The CPUs that this process may use, by affinity and by cgroup quota. */
+/* The CPUs that this process may use, by affinity and by a cgroup quota that is at most a second
+ * old. */
 int platform_cpu_count(void);
 
 /* Sleeps while `*word == expected`. Returns early for a wake, a signal, or no reason. */

@@ -35,7 +35,7 @@ end
 
 rows.copy = copy
 
----@param action fun(index: integer): any
+---@param action fun(index: integer): ...
 ---@param count? integer
 ---@return function
 function rows.times(action, count)
@@ -83,7 +83,7 @@ end
 ---The same with a floor for one call.
 ---@param title string
 ---@param action function
----@param floor? fun(index: integer): any
+---@param floor? fun(index: integer): ...
 ---@param count? integer
 ---@param tasks? integer
 function rows.compare(title, action, floor, count, tasks)
@@ -93,8 +93,8 @@ end
 
 ---The same with an action for one call too.
 ---@param title string
----@param call fun(index: integer): any
----@param floor? fun(index: integer): any
+---@param call fun(index: integer): ...
+---@param floor? fun(index: integer): ...
 ---@param count? integer
 function rows.compare_call(title, call, floor, count)
   rows.compare(title, rows.times(call, count), floor, count)
