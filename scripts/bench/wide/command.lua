@@ -1,6 +1,7 @@
 --- The `luapool` command on other inputs than command.lua has, beside a loop in plain Lua.
 local measure = require("scripts.bench.measure")
-local rows = require("scripts.bench.wide.rows")
+
+local rows = ... ---@type luapool.bench.Rows
 
 local scratch <close> = measure.scratch()
 local lua = arg[-1]

@@ -1,7 +1,8 @@
 --- Futures, what is made from them, and maps.
 local luapool = require("luapool")
 local measure = require("scripts.bench.measure")
-local rows = require("scripts.bench.wide.rows")
+
+local rows = ... ---@type luapool.bench.Rows
 
 local COUNT, pool, compare = rows.COUNT, rows.pool, rows.compare
 local increment, nothing = rows.increment, rows.nothing

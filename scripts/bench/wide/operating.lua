@@ -1,7 +1,8 @@
 --- Calls that look at a pool or change it.
 local luapool = require("luapool")
 local measure = require("scripts.bench.measure")
-local rows = require("scripts.bench.wide.rows")
+
+local rows = ... ---@type luapool.bench.Rows
 
 local pool, compare_call = rows.pool, rows.compare_call
 local FEW = 20

@@ -2,22 +2,22 @@
 local luapool = require("luapool")
 local measure = require("scripts.bench.measure")
 
+---@class luapool.bench.Rows
 local rows = { COUNT = 500, pool = luapool.fixed(2) }
 
 local ROUNDS, SAMPLE_SECONDS = 15, 0.02
 
-local function increment(x)
+function rows.increment(x)
   return x + 1
 end
 
-local function echo(value)
+function rows.echo(value)
   return value
 end
 
-local function nothing(...) end -- luacheck: no unused args
+function rows.nothing(_) end
 
-rows.increment, rows.echo, rows.nothing = increment, echo, nothing
-rows.tiny = measure.batch(rows.pool, rows.COUNT, increment)
+rows.tiny = measure.batch(rows.pool, rows.COUNT, rows.increment)
 
 ---A plain copy, which shares its metatables.
 ---@param value any
@@ -88,7 +88,7 @@ end
 ---@param tasks? integer
 function rows.compare(title, action, floor, count, tasks)
   count = count or rows.COUNT
-  rows.compare_whole(title, action, rows.times(floor or increment, count), count, tasks)
+  rows.compare_whole(title, action, rows.times(floor or rows.increment, count), count, tasks)
 end
 
 ---The same with an action for one call too.

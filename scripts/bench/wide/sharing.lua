@@ -1,7 +1,8 @@
 --- Shared objects.
 local luapool = require("luapool")
 local measure = require("scripts.bench.measure")
-local rows = require("scripts.bench.wide.rows")
+
+local rows = ... ---@type luapool.bench.Rows
 
 local compare_call = rows.compare_call
 

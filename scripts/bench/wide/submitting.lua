@@ -1,7 +1,8 @@
 --- The ways to submit, with options, hooks and full queues.
 local luapool = require("luapool")
 local measure = require("scripts.bench.measure")
-local rows = require("scripts.bench.wide.rows")
+
+local rows = ... ---@type luapool.bench.Rows
 
 local COUNT, pool, compare, times = rows.COUNT, rows.pool, rows.compare, rows.times
 local increment, nothing = rows.increment, rows.nothing

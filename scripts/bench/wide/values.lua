@@ -1,6 +1,7 @@
 --- Values and functions that cross.
 local measure = require("scripts.bench.measure")
-local rows = require("scripts.bench.wide.rows")
+
+local rows = ... ---@type luapool.bench.Rows
 
 local COUNT, pool, compare = rows.COUNT, rows.pool, rows.compare
 local copy, echo, nothing = rows.copy, rows.echo, rows.nothing
