@@ -24,24 +24,9 @@ static bool announce_needs(struct task *task, struct future *followed) {
   return is_circular;
 }
 
-OUT_OF_LINE void stage_follow(struct task *task, struct future *followed) {
-  task->edge.source = followed;
-  future_attach(&task->future, &task->edge, 1);
-  if (!future_is_settled(followed) && announce_needs(task, followed)) {
-    task_abort(task, (struct abort_order){
-                         .reach = REACH_ANY,
-                         .status = FUTURE_FAILED,
-                         .message = "a stage returned its own future, or one that waits for it"});
-  }
-  object_release(followed);
-}
-
-static bool runs_after(const struct task *task, enum future_status status) {
-  return task->stage == STAGE_FINALLY || (task->stage == STAGE_THEN) == (status == FUTURE_DONE);
-}
-
-/* A `finally` that went well ends as its input did. */
-static void end_following(struct task *task, struct future *followed) {
+OUT_OF_LINE /* A `finally` that went well ends as its input did. */
+    static void
+    end_following(struct task *task, struct future *followed) {
   if (!future_advance(&task->future, STATUS_BIT(FUTURE_FOLLOWING), FUTURE_CLAIMED, NULL)) return;
   struct future *input = task->input;
   bool passes_input = input && future_status(followed) == FUTURE_DONE;
@@ -49,6 +34,25 @@ static void end_following(struct task *task, struct future *followed) {
   task->input = NULL;
   future_settle(&task->future, status);
   object_release(input);
+}
+
+static void await_followed(struct task *task, struct future *followed) {
+  task->edge.source = followed;
+  future_attach(&task->future, &task->edge, 1);
+  if (future_is_settled(followed) || !announce_needs(task, followed)) return;
+  task_abort(task, (struct abort_order){
+                       .reach = REACH_ANY,
+                       .status = FUTURE_FAILED,
+                       .message = "a stage returned its own future, or one that waits for it"});
+}
+
+void stage_follow(struct task *task, struct future *followed) {
+  (future_is_settled(followed) ? end_following : await_followed)(task, followed);
+  object_release(followed);
+}
+
+static bool runs_after(const struct task *task, enum future_status status) {
+  return task->stage == STAGE_FINALLY || (task->stage == STAGE_THEN) == (status == FUTURE_DONE);
 }
 
 void stage_source_settled(struct future *future, struct future *source, const struct edge *edge) {
