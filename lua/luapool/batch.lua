@@ -5,15 +5,10 @@ local Source = require("luapool.source")
 local check = require("luapool.check")
 local chunk = require("luapool.chunk")
 local core = require("luapool.core")
-
-local LARGEST_GIVEN_CHUNK = 100000 -- items travel on the Lua stack
-local MOST_WORKERS = 1024
+local recall = require("luapool.recall")
 
 -- When no chunk finishes for this long, a pool that can grow is given more of them.
 local LULL_SECONDS = 0.004
-
--- How long a lull lasts before items are recalled. It grows while the chunks wait in the queue.
-local SHORTEST_PATIENCE, LONGEST_PATIENCE = 0.001, 0.016
 
 ---@class luapool.Flight
 ---@field items luapool.Items
@@ -36,7 +31,7 @@ local SHORTEST_PATIENCE, LONGEST_PATIENCE = 0.001, 0.016
 ---@field is_stopped boolean?
 ---@field pool luapool.Pool
 ---@field pacing luapool.Pacing
----@field patience number
+---@field lulls integer in a row, in which nothing finished and nothing could be recalled
 ---@field flying table<integer, luapool.Flight> by first index
 ---@field landed luapool.Chunk[] finished without reaching the pool
 ---@field results table? takes the values by index, instead of each chunk by position
@@ -55,29 +50,14 @@ Batch.__index = Batch
 function Batch.new(call, target, task, source, options)
   local pool, settings = core.view_parts(target)
   local name = check.on_behalf_of(call, core.describe_task, task)
-  local began, limits, is_lazy = core.now(), core.settings(pool), call == "imap"
+  local began, is_lazy = core.now(), call == "imap"
   local sealed, label = core.seal(task, "the task", pool)
-  local workers = math.min(math.max(limits.max, limits.autosize[2]), MOST_WORKERS)
   settings = settings or {}
-  -- A limit stops a whole task, so each item has to be one.
-  local is_limited = limits.memory_limit > 0 or (settings.time_limit or math.huge) < math.huge
-  local width = math.min(workers, math.max(limits.core, 1))
-  local fixed_size = is_limited and 1
-    or options.chunk and math.min(options.chunk, LARGEST_GIVEN_CHUNK)
-  -- One worker keeps the items' order, and a worker may be running one of the chunks itself.
-  local is_steady = width == workers and width > 1 and not core.worker()
-  local pacing = Pacing.new({
-    workers = workers,
-    width = width,
-    window = options.window or math.huge,
-    fixed_size = fixed_size,
-    least_seconds = 10 * (core.now() - began),
-    can_recall = is_steady and source.total ~= nil and not fixed_size,
-  })
+  local pacing = Pacing.new(pool, settings, options, source.total, core.now() - began)
   return setmetatable({
     pool = pool,
     pacing = pacing,
-    patience = SHORTEST_PATIENCE,
+    lulls = 0,
     target = target:with({ name = settings.name or label or name:sub(1, 200) }),
     plan = {
       task = is_lazy and sealed or task,
@@ -172,7 +152,7 @@ end
 function Batch:fill()
   local pacing = self.pacing
   while not (self.is_stopped or self.source.is_exhausted) do
-    local size, is_recallable = pacing:next_size(self.source)
+    local size, is_recallable = pacing:next_size(self.source.taken)
     if
       self.held >= pacing:most_held()
       or self.outstanding + size > pacing.window
@@ -224,50 +204,16 @@ function Batch:help()
   return flying ~= nil and flying.future:status() ~= "pending"
 end
 
----Takes back the items that the chunk's worker has not claimed, and shares them out.
----@param flight luapool.Flight
-function Batch:recall(flight)
-  local items, width = flight.items, self.pacing.width
-  local count = items.count
-  items.count = flight.cursor:add(count) - count -- which also makes each later claim fail
-  flight.cursor, flight.is_recalled = nil, true
-  self.outstanding = self.outstanding - (count - items.count)
-  local size = math.max(1, (count - items.count + width - 1) // width)
-  for skipped = items.count, count - 1, size do
-    self:send(Source.part_of(items, skipped, math.min(size, count - skipped)), true)
-  end
-end
-
----The chunks that can be recalled.
----@return luapool.Flight[]
-function Batch:recallable()
-  local flights = {}
-  for _, flight in pairs(self.is_stopped and {} or self.flying) do
-    flights[#flights + 1] = flight.cursor and flight or nil
-  end
-  return flights
-end
-
----These were meant to be short, so one that is running after a lull has met a slow item.
----@param flights luapool.Flight[]
-function Batch:recall_running(flights)
-  self.patience = math.min(2 * self.patience, LONGEST_PATIENCE)
-  for _, flight in ipairs(flights) do
-    if flight.future:status() == "running" and self.pool:state() == "running" then
-      self.patience = SHORTEST_PATIENCE
-      self:recall(flight)
-    end
-  end
-end
-
 function Batch:wait()
-  local recallable = self:recallable()
+  local recallable = recall.candidates(self)
   local can_widen = self.pacing:can_widen() and not self.source.is_exhausted
-  local timeout = #recallable > 0 and self.patience or can_widen and LULL_SECONDS or nil
+  local timeout = #recallable > 0 and recall.patience(self.lulls)
+    or can_widen and LULL_SECONDS
+    or nil
   if self:help() or self.mailbox:wait(timeout) > 0 then
-    self.patience = SHORTEST_PATIENCE
+    self.lulls = 0
   elseif #recallable > 0 then
-    self:recall_running(recallable)
+    self.lulls = recall.from_running(self, recallable) and 0 or self.lulls + 1
   else
     self.pacing:widen()
     self:fill()

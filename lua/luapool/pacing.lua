@@ -1,4 +1,8 @@
 --- How many items go into each chunk of a map, from the times that earlier chunks took.
+local core = require("luapool.core")
+
+local LARGEST_GIVEN_CHUNK = 100000 -- items travel on the Lua stack
+local MOST_WORKERS = 1024
 
 -- Long enough to hide the cost of a task, short enough to share work out evenly.
 local CHUNK_SECONDS = 0.006
@@ -13,6 +17,7 @@ local SHORTEST_SECONDS = 0.0005
 ---@class luapool.Pacing
 ---@field workers integer that the pool may have
 ---@field width integer workers that the batch keeps busy now
+---@field total integer?
 ---@field window number
 ---@field fixed_size integer?
 ---@field least_seconds number for a chunk to be worth the copy of its task
@@ -22,10 +27,31 @@ local SHORTEST_SECONDS = 0.0005
 local Pacing = {}
 Pacing.__index = Pacing
 
----@param fields luapool.Pacing
+---@param pool luapool.Pool
+---@param settings luapool.TaskOptions
+---@param options luapool.MapOptions
+---@param total integer? unknown for an iterator
+---@param copy_seconds number that copying the task takes
 ---@return luapool.Pacing
-function Pacing.new(fields)
-  return setmetatable(fields, Pacing)
+function Pacing.new(pool, settings, options, total, copy_seconds)
+  local limits = core.settings(pool)
+  local workers = math.min(math.max(limits.max, limits.autosize[2]), MOST_WORKERS)
+  local width = math.min(workers, math.max(limits.core, 1))
+  -- A limit stops a whole task, so each item has to be one.
+  local is_limited = limits.memory_limit > 0 or (settings.time_limit or math.huge) < math.huge
+  local fixed_size = is_limited and 1
+    or options.chunk and math.min(options.chunk, LARGEST_GIVEN_CHUNK)
+  -- One worker keeps the items' order, and a worker may be running one of the chunks itself.
+  local is_steady = width == workers and width > 1 and not core.worker()
+  return setmetatable({
+    workers = workers,
+    width = width,
+    total = total,
+    window = options.window or math.huge,
+    fixed_size = fixed_size,
+    least_seconds = 10 * copy_seconds,
+    can_recall = is_steady and total ~= nil and not fixed_size,
+  }, Pacing)
 end
 
 ---@return boolean
@@ -54,16 +80,16 @@ end
 
 ---Chunks shrink towards the end of a list, so that dear items there are shared out too. Where that
 ---would make them too short, they stay longer, and the batch recalls their items if need be.
----@param source luapool.Source
+---@param taken integer items so far
 ---@return integer size
 ---@return boolean? is_recallable
-function Pacing:next_size(source)
+function Pacing:next_size(taken)
   if self.fixed_size or not self.size then
     return math.tointeger(math.min(self.fixed_size or 1, self.window)) or 1
   end
-  local total, width = source.total, self.width
+  local total, width = self.total, self.width
   local most = math.tointeger(math.min(self.window, 1 << 30) // (2 * width))
-  local share = total and (total - source.taken) // self:shares() or self.size
+  local share = total and (total - taken) // self:shares() or self.size
   local size = math.max(1, math.min(self.size, share, most))
   local least = self.can_recall and math.min(self.least_size, (total + width - 1) // width, most)
   if least and least > size then

@@ -1,4 +1,3 @@
-/* Mailboxes, on which lua/luapool/events.lua builds. Programs never see one. */
 #include "binding/mailbox.h"
 
 #include <errno.h>
@@ -111,6 +110,10 @@ const struct origin *mailbox_origin(lua_State *L, int mailbox) {
   return &check_handle(L, mailbox)->origin;
 }
 
+bool mailbox_is_inherited(lua_State *L, int mailbox) {
+  return check_handle(L, mailbox)->generation != process_generation();
+}
+
 /* Takes a future and its tag. */
 static int watch(lua_State *L) {
   check_open(L, 1);
@@ -162,46 +165,7 @@ static int descriptor(lua_State *L) {
   return 1;
 }
 
-/* With a scope on top. */
-static bool push_current(lua_State *L) {
-  lua_rawgetp(L, -1, &seal);
-  const struct mailbox_handle *handle = lua_touserdata(L, -1);
-  bool is_current = handle && handle->generation == process_generation();
-  lua_pop(L, !is_current);
-  return is_current;
-}
-
-/* One for each task, so that none runs what an earlier one left behind; and for each process. */
-static void push_callbacks(lua_State *L, struct codec *codec) {
-  codec_push_scope(L, codec);
-  if (push_current(L)) return;
-  push_mailbox(L, false, 0);
-  lua_insert(L, -2);
-  if (push_current(L)) return; /* a finalizer has made one meanwhile */
-  lua_pushvalue(L, -2);
-  lua_rawsetp(L, -2, &seal);
-  lua_pop(L, 1);
-}
-
-static int callbacks(lua_State *L) {
-  push_callbacks(L, codec_of(L));
-  return 1;
-}
-
-static int on_done(lua_State *L) {
-  struct handle *handle = check_self_kind(L, OBJECT_FUTURE);
-  handle_peek(L, handle);
-  check_callable(L, 2, "the callback", "a function");
-  push_callbacks(L, handle->codec);
-  watch_future(L, lua_gettop(L), 1, 2);
-  lua_settop(L, 1);
-  return 1;
-}
-
-const luaL_Reg mailbox_functions[] = {
-    {"mailbox", new_mailbox}, {"callbacks", callbacks}, {NULL, NULL}};
-
-const luaL_Reg callback_methods[] = {{"on_done", on_done}, {NULL, NULL}};
+const luaL_Reg mailbox_functions[] = {{"mailbox", new_mailbox}, {NULL, NULL}};
 
 const luaL_Reg mailbox_methods[] = {{"watch", watch},         {"take", take},
                                     {"wait", wait},           {"descriptor", descriptor},

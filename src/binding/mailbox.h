@@ -1,5 +1,5 @@
-/* A mailbox as Lua sees it: it keeps each future with a tag, any value but nil, until it is taken.
- */
+/* A mailbox for the library's Lua code; programs never see one. It keeps each future with a tag,
+ * any value but nil, until it is taken. */
 #pragma once
 
 #include "binding/arguments.h"
@@ -12,3 +12,6 @@ void watch_future(lua_State *L, int mailbox, int future, int tag);
 
 /* Of the tasks that it owns. */
 const struct origin *mailbox_origin(lua_State *L, int mailbox);
+
+/* Whether it belongs to the parent of a forked process. */
+bool mailbox_is_inherited(lua_State *L, int mailbox);

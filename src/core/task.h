@@ -38,8 +38,7 @@ struct task {
   bool unattended; /* nobody has its future */
   bool uses_timer;
 
-  /* Under its pool's lock or, until it is queued, its inbox's; a fork's, under its deque's latch.
-   */
+  /* Under its pool's lock, or before it is queued its inbox's; a fork's, under its latch. */
   bool accepted;
   bool counted; /* it is in `submitted`, and not yet in an ending */
   struct link link;
@@ -72,8 +71,7 @@ struct outcome {
 /* Takes a hold on the envelope. These three return NULL without memory. */
 struct task *task_new(struct envelope *envelope);
 
-/* The same in a spare block. It leaves at least one more, which is in the cache by the next call.
- */
+/* The same in a spare block. It leaves another, which is in the cache by the next call. */
 struct task *task_new_from(struct spares *spares, struct envelope *envelope);
 void task_free_spares(struct spares *spares);
 

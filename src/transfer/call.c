@@ -161,8 +161,8 @@ OUT_OF_LINE struct task *call_to_task(lua_State *L, struct codec *codec, struct 
   return task;
 }
 
-static inline struct precedent *find_repeated(struct codec *codec, const struct heading *heading,
-                                              const void *function, bool needs_path) {
+static struct precedent *find_repeated(struct codec *codec, const struct heading *heading,
+                                       const void *function, bool needs_path) {
   for (int i = 0; function && i < PRECEDENTS; i++) {
     struct precedent *precedent = &codec->precedents[i];
     if (precedent->function != function) continue;

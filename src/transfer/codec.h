@@ -81,8 +81,7 @@ struct codec {
   const void *running_function;
   struct code *running_code;
 
-  /* The id of the last frozen function that ran here, of those that no witness has to vouch for; or
-   * 0. */
+  /* The id of the last frozen function that ran here and needs no witness; or 0. */
   uint64_t last_thawed;
   bool last_thawed_names_modules; /* then that only holds inside the task that sent it */
   unsigned epoch;                 /* what was frozen in an earlier one is not used again */

@@ -1,0 +1,55 @@
+--- Taking items back from a chunk that was meant to be short, and has met a slow item. Its worker
+--- claims items through the chunk's cursor, so those that it has not claimed can go to others.
+local Source = require("luapool.source")
+
+local recall = {}
+
+local SHORTEST_PATIENCE, LONGEST_PATIENCE = 0.001, 0.016
+
+---How long to wait for a chunk to finish first. It grows while they only sit in the queue.
+---@param lulls integer
+---@return number seconds
+function recall.patience(lulls)
+  return math.min(SHORTEST_PATIENCE * 2 ^ lulls, LONGEST_PATIENCE)
+end
+
+---@param batch luapool.Batch
+---@return luapool.Flight[]
+function recall.candidates(batch)
+  local flights = {}
+  for _, flight in pairs(batch.is_stopped and {} or batch.flying) do
+    flights[#flights + 1] = flight.cursor and flight or nil
+  end
+  return flights
+end
+
+---@param batch luapool.Batch
+---@param flight luapool.Flight
+local function share_out(batch, flight)
+  local items, width = flight.items, batch.pacing.width
+  local count = items.count
+  items.count = flight.cursor:add(count) - count -- which also makes each later claim fail
+  flight.cursor, flight.is_recalled = nil, true
+  batch.outstanding = batch.outstanding - (count - items.count)
+  local size = math.max(1, (count - items.count + width - 1) // width)
+  for skipped = items.count, count - 1, size do
+    batch:send(Source.part_of(items, skipped, math.min(size, count - skipped)), true)
+  end
+end
+
+---A pool that has shut down would refuse the items. Returns whether any chunk was recalled.
+---@param batch luapool.Batch
+---@param flights luapool.Flight[]
+---@return boolean
+function recall.from_running(batch, flights)
+  local has_recalled = false
+  for _, flight in ipairs(flights) do
+    if flight.future:status() == "running" and batch.pool:state() == "running" then
+      share_out(batch, flight)
+      has_recalled = true
+    end
+  end
+  return has_recalled
+end
+
+return recall
