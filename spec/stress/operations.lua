@@ -154,6 +154,26 @@ local function act(seed, pools, exchange, patience)
   assert(math.max(table.unpack(runs:read())) <= 1, "a task ran twice")
 end
 
+---Only a map from outside the workers recalls items from a chunk that has met a slow one.
+local function map_with_slow_item(pool)
+  local items, runs, slow = {}, luapool.array("i64", 200), math.random(200)
+  for i = 1, #runs do
+    items[i] = i
+  end
+  local succeeded, results = pcall(pool.map, pool, function(item)
+    runs[item] = runs[item] + 1
+    luapool.sleep(item == slow and 0.003 or 0)
+    return item
+  end, items)
+  if not succeeded then
+    check_error(results)
+  end
+  for i = 1, #runs do
+    assert(runs[i] <= 1, "an item ran twice")
+    assert(not succeeded or results[i] == i, "a map gave a wrong result")
+  end
+end
+
 local function play_round(actors, surprises)
   local pools, exchange, parts = {}, luapool.channel(), {}
   exchange:send(luapool.all({}))
@@ -169,6 +189,9 @@ local function play_round(actors, surprises)
   end
   for i = 1, ACTORS do
     parts[i] = actors:submit(act, math.random(1 << 30), pools, exchange, helpers.PATIENCE)
+  end
+  for _, pool in ipairs(pools) do
+    map_with_slow_item(pool)
   end
   luapool.all(parts):get()
   for _, pool in ipairs(pools) do
