@@ -72,10 +72,7 @@ end
 ---How many chunks may have been taken and not yet used.
 ---@return number
 function Pacing:most_held()
-  if self.window < math.huge then
-    return math.huge
-  end
-  return self.can_recall and not self.size and self.width or 2 * self.width + 2
+  return self.window < math.huge and math.huge or 2 * self.width + 2
 end
 
 ---Chunks shrink towards the end of a list, so that dear items there are shared out too. Where that
