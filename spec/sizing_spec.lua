@@ -63,6 +63,12 @@ describe("pool:advise", function()
     assert.equal(2, pool:stats().core)
   end)
 
+  it("allows for threads that wake in bunches, and reports the wait as measured", function()
+    local observed = { busy = 6, computing = 1, starved = 1, runs = 100 }
+    local advice = require("luapool.sizing").advice_between(observed)
+    assert.same({ 9 * luapool.cpus(), 0.04, 0.01 }, { advice.threads, advice.wait, advice.compute })
+  end)
+
   it("does not take waiting for a CPU as a need for threads", function()
     local pool = testing.pool({ core = 4 * luapool.cpus() })
     submit(pool, 40 * luapool.cpus(), compute, 0.03)

@@ -7,6 +7,10 @@ local sizing = {}
 -- Time that a hypervisor or an interrupt takes looks like waiting, so a little counts as none.
 local NOISE = 0.12
 
+-- The formula fills the CPUs only if threads wake evenly. They wake in bunches, queue for a CPU, and
+-- then all sleep at once, so advice allows for longer waits than were measured.
+local WAIT_MARGIN = 2
+
 local rules = {
   cpus = check.positive,
   utilization = check.rule("a number above 0, at most 1", function(value)
@@ -53,7 +57,8 @@ function sizing.advice_between(now, before)
   local waiting = busy - computing - starved
   waiting = waiting > NOISE * busy and waiting or 0
   local cpus = core.cpus()
-  local threads = sizing.size_for({ cpus = cpus, wait = waiting, compute = computing })
+  local threads =
+    sizing.size_for({ cpus = cpus, wait = WAIT_MARGIN * waiting, compute = computing })
   local reason = ("a task computes for %.3g ms and waits for %.3g ms, on %d CPU%s"):format(
     1000 * computing / runs,
     1000 * waiting / runs,
