@@ -150,6 +150,41 @@ describe("a failure in luapool map", function()
     assert.matches("^luapool: item 2 %(spin%): [^\n]*time limit", run.stderr)
   end)
 
+  for name, options in pairs({ lines = "", ["zero-ended items"] = "-0" }) do
+    it("runs each of many " .. name .. " once, around those that pass --time-limit", function()
+      local part = numbers(1, 2000)
+      local input = part .. "raise\nspin\nspin\n" .. part .. "spin\nrefuse\n" .. part
+      local words = "map -j 2 --keep-going --time-limit 0.5 " .. options .. " %s"
+      local run =
+        command.with_source(words, MOODY, options == "" and input or (input:gsub("\n", "\0")))
+      assert.is_true(run.stdout == part:rep(3))
+      local reports =
+        run.stderr:gsub("%): [^\n]*time limit of 0%.5 s\n", " late;"):gsub("%): [^\n]*\n", ";")
+      assert.equal(
+        "2001 (raise;2002 (spin late;2003 (spin late;4004 (spin late;4005 (refuse;",
+        (reports:gsub("luapool: item ", ""))
+      )
+    end)
+  end
+
+  it("stops at the item that passes --time-limit, having printed those before it", function()
+    local part = numbers(1, 2000)
+    local run = command.with_source("map --time-limit 0.5 %s", MOODY, part .. "spin\n" .. part)
+    assert.is_true(run.stdout == part)
+    assert.same(
+      { "luapool: item 2001 (spin): ran past its time limit of 0.5 s\n", 1 },
+      { run.stderr, run.status }
+    )
+  end)
+
+  it("gives each item the whole --time-limit, whatever those before it took", function()
+    local task =
+      "return function(n) require('luapool').sleep(n == 'slow' and 0.3 or 0) return n end"
+    local input = numbers(1, 500) .. ("slow\n"):rep(4) .. numbers(1, 500)
+    local run = command.with_source("map -j 1 --time-limit 1 %s", task, input)
+    assert.same({ input, "", 0 }, { run.stdout, run.stderr, run.status })
+  end)
+
   it("does not wait for the items that still run", function()
     local run = command.with_source("map -j 2 %s raise hang", MOODY)
     assert.same({ "", 1 }, { run.stdout, run.status })

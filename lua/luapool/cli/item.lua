@@ -6,9 +6,6 @@ local inspect = require("luapool.inspect")
 
 local item = {}
 
--- A block that takes longer stops early, so that its results get printed.
-local LONGEST_SECONDS = 0.05
-
 ---@class luapool.ItemFailure
 ---@field position integer in its block
 ---@field item string
@@ -56,16 +53,18 @@ local function format(...)
 end
 
 ---@param block string|string[] lines, each with its line break, or a list of items
----@param keep_going boolean
 ---@param output luapool.Channel gets each result at once, so that no later item holds it back
+---@param keep_going boolean
+---@param longest_seconds number after which no further item starts
+---@param started luapool.Counter? gets each position, for a block that may be stopped from outside
 ---@return luapool.ItemFailure[] failures
 ---@return integer count of the items that ran
 ---@return number seconds
-function item.run(block, keep_going, output)
+function item.run(block, output, keep_going, longest_seconds, started)
   local _ <close> = chunk.confine_exit()
   local now, task = core.now, core.worker().state.task
   local began = now()
-  local deadline = began + LONGEST_SECONDS
+  local deadline = began + longest_seconds
   local send, failures, position, current = output.send, {}, 0, nil
   local next_item = type(block) == "string" and core.each_line(block)
     or function()
@@ -80,6 +79,9 @@ function item.run(block, keep_going, output)
   local function loop()
     for line in next_item do
       position, current = position + 1, line
+      if started then
+        started:set(position)
+      end
       add(task(line))
       if now() > deadline then
         return

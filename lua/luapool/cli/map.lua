@@ -11,10 +11,17 @@ local progress = require("luapool.progress")
 local map = {}
 
 local STDIN = 0
-local BLOCK_SECONDS = 0.024
-local LARGEST_BLOCK = 16384
 local LOOK_SECONDS = 0.04
 local LONGEST_SHOWN_ITEM = 100
+
+-- A block that takes longer stops early, so that its results get printed. It is sized for half that.
+local LONGEST_SECONDS = 0.05
+local LARGEST_BLOCK = 16384
+
+-- A time limit stops a whole block, so it is extended by the time in which items may start. Such a
+-- block is small, and ends at a failure, whose record a later stop would lose.
+local STARTING_SHARE_OF_LIMIT = 0.01
+local LARGEST_LIMITED_BLOCK = 256
 
 ---@param command table
 function map.describe(command)
@@ -44,6 +51,7 @@ end
 ---@field items string|string[]
 ---@field future luapool.Future
 ---@field output luapool.Channel
+---@field started luapool.Counter? the position of its latest item, under a time limit
 ---@field failures luapool.ItemFailure[]? once it has finished
 
 ---@class luapool.Flow
@@ -59,6 +67,7 @@ end
 ---@field taken integer items
 ---@field next_printed integer
 ---@field size integer items in the next block
+---@field longest_seconds number for which a block starts items
 ---@field look_at number
 ---@field has_failed boolean?
 local Flow = {}
@@ -68,24 +77,31 @@ Flow.__index = Flow
 ---@param first integer
 ---@param count integer
 function Flow:launch(items, first, count)
-  local output = luapool.channel(math.huge)
+  local output, started = luapool.channel(math.huge), self.arguments.time_limit and core.counter(1)
   local future = core.submit_watched(
     self.target,
     self.mailbox,
     first,
     "luapool.cli.item.run",
     items,
-    self.arguments.keep_going,
-    output
+    output,
+    self.arguments.keep_going and not started,
+    self.longest_seconds,
+    started
   )
-  self.blocks[first] =
-    { first = first, count = count, items = items, future = future, output = output }
+  self.blocks[first] = {
+    first = first,
+    count = count,
+    items = items,
+    future = future,
+    output = output,
+    started = started,
+  }
   self.held = self.held + 1
 end
 
 function Flow:launch_available()
   local input = self.input
-  self.size = self.arguments.time_limit and 1 or self.size
   while input.available > 0 and self.held < self.most_held do
     local count = math.min(self.size, math.ceil(input.available / self.workers))
     self:launch(input:take(count), self.taken + 1, count)
@@ -108,17 +124,34 @@ function Flow:relaunch_rest(block, ran)
   block.count = ran
 end
 
+---What the block would have returned, had its task not failed.
+---@param block luapool.Block
+---@param err luapool.Error
+---@return luapool.ItemFailure[] failures
+---@return integer ran
+---@return number seconds
+function Flow:blame(block, err)
+  local position = block.started and block.started:get() or 1
+  local lines = Lines.over(block.items, block.count)
+  lines:take(position - 1)
+  local taken = lines:take(1)
+  local item = type(taken) == "string" and taken:sub(1, -2) or taken[1]
+  local message = err.kind == "time_limit"
+      and ("ran past its time limit of %g s"):format(self.arguments.time_limit)
+    or err.message
+  local ran = block.started and position or block.count
+  return { { position = position, item = item, message = message } }, ran, math.huge
+end
+
 ---@param block luapool.Block
 function Flow:open(block)
   local succeeded, failures, ran, seconds = block.future:result()
   if not succeeded then
-    local first = Lines.over(block.items, block.count):take(1)
-    local only = type(first) == "string" and first:sub(1, -2) or first[1]
-    block.failures = { { position = 1, item = only, message = failures.message } }
-    return
+    failures, ran, seconds = self:blame(block, failures)
   end
-  local fitting = BLOCK_SECONDS * ran // (seconds + 1e-9)
-  self.size = math.tointeger(math.max(1, math.min(fitting, 4 * ran, LARGEST_BLOCK))) or 1
+  local fitting = self.longest_seconds / 2 * ran // (seconds + 1e-9)
+  local largest = block.started and LARGEST_LIMITED_BLOCK or LARGEST_BLOCK
+  self.size = math.tointeger(math.max(1, math.min(fitting, 4 * ran, largest))) or 1
   block.failures = failures
   if ran < block.count and (self.arguments.keep_going or #failures == 0) then
     self:relaunch_rest(block, ran)
@@ -227,10 +260,12 @@ function map.main(arguments)
   local input = has_items and Lines.over(arguments.items, #arguments.items)
     or Lines.of_stdin(arguments.null)
   local meter <close> = progress.new(not is_typed, has_items and #arguments.items or nil)
-  local target = start_pool(arguments.task, workers):with({ time_limit = arguments.time_limit })
+  local limit = arguments.time_limit
+  local longest_seconds = math.min(LONGEST_SECONDS, STARTING_SHARE_OF_LIMIT * (limit or math.huge))
+  local pool = start_pool(arguments.task, workers)
   local flow = setmetatable({
     arguments = arguments,
-    target = target,
+    target = pool:with({ time_limit = limit and limit + longest_seconds }),
     input = input,
     meter = meter,
     mailbox = core.mailbox(true),
@@ -241,6 +276,7 @@ function map.main(arguments)
     taken = 0,
     next_printed = 1,
     size = 1,
+    longest_seconds = longest_seconds,
     look_at = 0,
   }, Flow)
   flow:run()
