@@ -70,7 +70,8 @@ end
 local Future = core.methods.future
 
 ---@param future luapool.Future
-local function suspend_until(future)
+---@return any ...
+local function await_plainly(future)
   local suspended = coroutine.running()
   local is_waiting = true
   future:on_done(function()
@@ -86,6 +87,7 @@ local function suspend_until(future)
     coroutine.yield()
   until future:wait(0)
   is_waiting = false
+  return future:get()
 end
 
 local mailbox_of_controller = setmetatable({}, { __mode = "k" })
@@ -94,7 +96,8 @@ local mailbox_of_controller = setmetatable({}, { __mode = "k" })
 ---@param future luapool.Future
 ---@param cqueues table
 ---@param controller table
-local function suspend_in_cqueues(future, cqueues, controller)
+---@return any ...
+local function await_in_cqueues(future, cqueues, controller)
   local mailbox = mailbox_of_controller[controller] or core.mailbox()
   mailbox_of_controller[controller] = mailbox
   local settled = require("cqueues.condition").new()
@@ -112,17 +115,7 @@ local function suspend_in_cqueues(future, cqueues, controller)
   while not future:wait(0) do
     settled:wait()
   end
-end
-
----@param future luapool.Future
-local function suspend(future)
-  local cqueues = package.loaded.cqueues
-  local controller = cqueues and cqueues.running()
-  if controller then
-    suspend_in_cqueues(future, cqueues, controller)
-  else
-    suspend_until(future)
-  end
+  return future:get()
 end
 
 ---Like `get`, but suspends the running coroutine instead of blocking the thread.
@@ -137,8 +130,13 @@ function Future:await(timeout)
     return self:get(timeout)
   end
   local limited = timeout and self:timeout(timeout) or self
-  suspend(limited)
-  return limited:get()
+  local cqueues = package.loaded.cqueues
+  local controller = cqueues and cqueues.running()
+  -- Tail calls, since a new coroutine has to allocate for each level that it goes deeper.
+  if controller then
+    return await_in_cqueues(limited, cqueues, controller)
+  end
+  return await_plainly(limited)
 end
 
 ---Iterates over `index, future` as they settle, and raises `timeout` if that takes too long in all.
