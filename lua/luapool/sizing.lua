@@ -7,8 +7,8 @@ local sizing = {}
 -- Time that a hypervisor or an interrupt takes looks like waiting, so a little counts as none.
 local NOISE = 0.12
 
--- The formula fills the CPUs only if threads wake evenly. They wake in bunches, queue for a CPU, and
--- then all sleep at once, so advice allows for longer waits than were measured.
+-- The formula fills the CPUs only if threads wake evenly. They wake in bunches, queue for a CPU,
+-- and then all sleep at once, so advice allows for longer waits than were measured.
 local WAIT_MARGIN = 2
 
 local rules = {

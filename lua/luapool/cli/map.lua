@@ -14,7 +14,7 @@ local STDIN = 0
 local LOOK_SECONDS = 0.04
 local LONGEST_SHOWN_ITEM = 100
 
--- A block that takes longer stops early, so that its results get printed. It is sized for half that.
+-- A block is sized for half of this, and stops early after all of it, so that results get printed.
 local LONGEST_SECONDS = 0.05
 local LARGEST_BLOCK = 16384
 
