@@ -254,6 +254,28 @@ describe("luapool map in a pipeline", function()
     end
   end)
 
+  -- The last item of the input gets a block to itself, so these have more after the one that hangs.
+  it("prints the results of a block that still runs", function()
+    local child <close> = command.start("map -j 2 %s", MOODY)
+    child:send(numbers(1, 500) .. "hang\n" .. numbers(501, 3000))
+    for i = 1, 500 do
+      assert.equal(tostring(i), child:line())
+    end
+  end)
+
+  it("prints the results of a later block that still runs with --unordered", function()
+    local child <close> = command.start("map -j 3 --unordered %s", MOODY)
+    child:send("hang\n" .. numbers(1, 500) .. "hang\n" .. ("later\n"):rep(2500))
+    local seen, count = {}, 0
+    while count < 500 do
+      local line = assert(child:line(), "some results were held back")
+      if line ~= "later" then
+        assert.is_nil(seen[line])
+        seen[line], count = true, count + 1
+      end
+    end
+  end)
+
   it("keeps its items from the programs that a task starts", function()
     local run = command.with_source(
       "map %s",
