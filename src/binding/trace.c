@@ -8,12 +8,12 @@
 #define PATIENCE SECOND
 
 static struct {
-  pthread_mutex_t lock;
+  struct latch lock;
   struct channel *channel; /* kept */
   unsigned generation;
   atomic_bool is_stuck;
   atomic_llong dropped;
-} tracing = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} tracing;
 
 /* The numbers, then the names with terminators: "jjjjzzzz" to string.unpack. */
 static void describe(struct buffer *record, const struct task *task, enum future_status status,
@@ -44,9 +44,9 @@ static void send(struct channel *channel, const struct buffer *record) {
 
 static void trace_task(const struct task *task, enum future_status status, int64_t ended_at) {
   if (task->future.pool->host->front || tracing.generation != process_generation()) return;
-  lock_briefly(&tracing.lock);
+  latch_close(&tracing.lock);
   struct channel *channel = object_retain(tracing.channel);
-  pthread_mutex_unlock(&tracing.lock);
+  latch_open(&tracing.lock);
   if (!channel) return;
   char storage[512];
   struct buffer record = BUFFER_OVER(storage);
@@ -60,18 +60,18 @@ static void trace_task(const struct task *task, enum future_status status, int64
 static int start_tracing(lua_State *L) {
   struct channel *channel = check_self(L, OBJECT_CHANNEL);
   if (tracing.generation != process_generation()) {
-    pthread_mutex_init(&tracing.lock, NULL);
+    tracing.lock = (struct latch){0};
     tracing.channel = NULL;
     tracing.generation = process_generation();
   }
-  pthread_mutex_lock(&tracing.lock);
+  latch_close(&tracing.lock);
   bool is_free = !tracing.channel;
   if (is_free) {
     tracing.channel = object_retain(channel);
     tracing.dropped = 0;
     current_tracer = trace_task;
   }
-  pthread_mutex_unlock(&tracing.lock);
+  latch_open(&tracing.lock);
   lua_pushboolean(L, is_free);
   return 1;
 }
@@ -79,14 +79,14 @@ static int start_tracing(lua_State *L) {
 /* Closes the channel, and returns how many records it missed. */
 static int stop_tracing(lua_State *L) {
   struct channel *channel = check_self(L, OBJECT_CHANNEL);
-  pthread_mutex_lock(&tracing.lock);
+  latch_close(&tracing.lock);
   bool is_current = tracing.channel == channel;
   lua_Integer dropped = is_current ? tracing.dropped : 0;
   if (is_current) {
     tracing.channel = NULL;
     current_tracer = NULL;
   }
-  pthread_mutex_unlock(&tracing.lock);
+  latch_open(&tracing.lock);
   channel_close(channel);
   if (is_current) object_release(channel);
   lua_pushinteger(L, dropped);

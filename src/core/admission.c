@@ -49,7 +49,7 @@ static bool place(struct pool *pool, struct task *task) {
 
 static bool add_to_inbox(struct pool *pool, struct task *task) {
   struct inbox *inbox = &pool->inbox;
-  lock_briefly(&inbox->lock);
+  latch_close(&inbox->lock);
   bool added = inbox->credit > 0 && task_priority(task) == inbox->priority && is_pending(task);
   if (added) {
     inbox->credit--;
@@ -60,7 +60,7 @@ static bool add_to_inbox(struct pool *pool, struct task *task) {
     size_t length = atomic_load_explicit(&inbox->length, memory_order_relaxed);
     atomic_store_explicit(&inbox->length, length + 1, memory_order_relaxed);
   }
-  pthread_mutex_unlock(&inbox->lock);
+  latch_open(&inbox->lock);
   return added;
 }
 
@@ -170,10 +170,10 @@ void pool_add_deferred(struct pool *pool, struct task *task) {
 }
 
 enum admission pool_defer(struct pool *pool, struct task *task, const struct worker *submitter) {
-  lock_briefly(&pool->inbox.lock);
+  latch_close(&pool->inbox.lock);
   bool accepts = pool_accepts_from(pool, submitter);
   if (accepts) pool_add_deferred(pool, task);
-  pthread_mutex_unlock(&pool->inbox.lock);
+  latch_open(&pool->inbox.lock);
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }
 

@@ -12,7 +12,7 @@
 
 struct channel {
   struct object object;
-  pthread_mutex_t lock;
+  struct latch lock;
   size_t capacity;
   struct message *ring; /* grows on demand; its size is a power of two */
   size_t ring_size;
@@ -50,14 +50,12 @@ static void destroy(void *object) {
   struct channel *channel = object;
   for (size_t i = 0; i < channel_length(channel); i++) message_clear(slot(channel, i));
   memory_free(channel->ring);
-  pthread_mutex_destroy(&channel->lock);
 }
 
 struct channel *channel_new(size_t capacity) {
   static const struct object_type type = {.kind = OBJECT_CHANNEL, .destroy = destroy};
   struct channel *channel = object_new(&type, sizeof *channel);
   if (!channel) return NULL;
-  pthread_mutex_init(&channel->lock, NULL);
   channel->capacity = capacity;
   list_init(&channel->senders);
   list_init(&channel->receivers);
@@ -115,9 +113,9 @@ static enum channel_result wait_to_send(struct channel *channel, struct message 
   enum wait_result result = WAIT_READY;
   sleeper_enlist(&sender.sleeper, &channel->senders);
   while (result == WAIT_READY && !sender.delivered && !channel->closed) {
-    pthread_mutex_unlock(&channel->lock);
+    latch_open(&channel->lock);
     result = wait_spin_then_sleep(wait);
-    lock_briefly(&channel->lock);
+    latch_close(&channel->lock);
   }
   list_remove(&sender.sleeper.link);
   if (sender.delivered) return CHANNEL_DONE;
@@ -137,7 +135,7 @@ enum channel_result channel_send(struct channel *channel, struct message *messag
                                  const struct wait *wait) {
   enum channel_result result = CHANNEL_DONE;
   if (channel_length(channel) == channel->capacity) give_head_start(channel, wait);
-  lock_briefly(&channel->lock);
+  latch_close(&channel->lock);
   if (channel->closed) {
     result = CHANNEL_CLOSED;
   } else if (hand_to_receiver(channel, message)) {
@@ -149,7 +147,7 @@ enum channel_result channel_send(struct channel *channel, struct message *messag
   } else {
     result = CHANNEL_NO_MEMORY;
   }
-  pthread_mutex_unlock(&channel->lock);
+  latch_open(&channel->lock);
   return result;
 }
 
@@ -171,12 +169,12 @@ static void take(struct channel *channel, struct message *message) {
 /* Takes a message if there is one. Returns whether it enlisted instead. */
 static bool take_or_enlist(struct channel_case *option) {
   struct channel *channel = option->channel;
-  lock_briefly(&channel->lock);
+  latch_close(&channel->lock);
   bool has_message = channel_length(channel) > 0 || !list_is_empty(&channel->senders);
   bool enlists = !has_message && !channel->closed;
   if (has_message && claim(option)) take(channel, option->receiver->message);
   if (enlists) list_append(&channel->receivers, &option->link);
-  pthread_mutex_unlock(&channel->lock);
+  latch_open(&channel->lock);
   option->receiver_is_listed = enlists;
   return enlists;
 }
@@ -184,9 +182,9 @@ static bool take_or_enlist(struct channel_case *option) {
 /* Taking the lock also waits for a sender that has claimed the receiver to finish. */
 static void delist(struct channel_case *option) {
   if (!option->receiver_is_listed) return;
-  lock_briefly(&option->channel->lock);
+  latch_close(&option->channel->lock);
   list_remove(&option->link);
-  pthread_mutex_unlock(&option->channel->lock);
+  latch_open(&option->channel->lock);
   option->receiver_is_listed = false;
 }
 
@@ -216,18 +214,18 @@ enum channel_result channel_receive(struct channel_case *cases, size_t count,
 }
 
 void channel_close(struct channel *channel) {
-  lock_briefly(&channel->lock);
+  latch_close(&channel->lock);
   channel->closed = true;
   sleepers_wake_all(&channel->senders);
   for (struct link *link; (link = list_pop(&channel->receivers));) {
     waiter_wake(CONTAINER(link, struct channel_case, link)->receiver->waiter);
   }
-  pthread_mutex_unlock(&channel->lock);
+  latch_open(&channel->lock);
 }
 
 bool channel_is_closed(struct channel *channel) {
-  lock_briefly(&channel->lock);
+  latch_close(&channel->lock);
   bool closed = channel->closed;
-  pthread_mutex_unlock(&channel->lock);
+  latch_open(&channel->lock);
   return closed;
 }

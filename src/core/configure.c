@@ -3,11 +3,11 @@
 #include "core/worker.h"
 
 static struct pool_config copy_config(struct pool *pool, uint64_t rejections) {
-  lock_briefly(&pool->lock);
+  latch_close(&pool->lock);
   tally_add(&pool->tally.counters[TALLY_REJECTED], rejections);
   struct pool_config config = pool->config;
   object_retain(config.handler);
-  pthread_mutex_unlock(&pool->lock);
+  latch_open(&pool->lock);
   return config;
 }
 

@@ -52,11 +52,11 @@ static void survey_pool(struct survey *survey, struct pool *pool) {
   }
   bool is_tidying = is_ending && pool->threads == 0;
   pool_unlock(pool);
-  lock_briefly(&pool->service.lock);
+  latch_close(&pool->service.lock);
   bool serves = pool->service.running;
   if (serves) survey_thread(survey, &pool->service.waiter);
   if (!serves) survey->moving += is_tidying;
-  pthread_mutex_unlock(&pool->service.lock);
+  latch_open(&pool->service.lock);
   bool unfinished = serves || pool_state(pool) != POOL_TERMINATED;
   survey->unfinished_pools += unfinished;
   survey->patient_pools += unfinished && !is_stopped_at_exit(pool);
@@ -203,10 +203,10 @@ static bool clear_handler(struct pool_config *config, void *unused) {
 static void break_cycles(struct pool *pool) {
   if (pool_state(pool) != POOL_TERMINATED) return;
   pool_configure(pool, clear_handler, NULL);
-  lock_briefly(&pool->service.lock);
+  latch_close(&pool->service.lock);
   bool is_quiet = !pool->service.running;
   pool->service.closed = true;
-  pthread_mutex_unlock(&pool->service.lock);
+  latch_open(&pool->service.lock);
   if (is_quiet) pool->driver->close_hooks(pool, true);
 }
 

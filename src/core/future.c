@@ -1,22 +1,23 @@
 #include "core/future.h"
 
 #include <sched.h>
+#include <stdalign.h>
 #include <stdio.h>
 
 #include "core/pool.h"
 #include "core/report.h"
 
-static pthread_mutex_t graph_mutex = PTHREAD_MUTEX_INITIALIZER;
+static alignas(CACHE_LINE) struct latch graph_latch;
 
 /* Edges whose source has settled, in the frame of the outermost announcement on this thread.
  * Nested ones add to it and return, so a chain of any length settles without recursion. */
 static _Thread_local struct link *announcements;
 
-void graph_lock(void) { lock_briefly(&graph_mutex); }
+void graph_lock(void) { latch_close(&graph_latch); }
 
-void graph_unlock(void) { pthread_mutex_unlock(&graph_mutex); }
+void graph_unlock(void) { latch_open(&graph_latch); }
 
-void future_reset_after_fork(void) { pthread_mutex_init(&graph_mutex, NULL); }
+void future_reset_after_fork(void) { graph_latch = (struct latch){0}; }
 
 void future_init(struct future *future, const struct future_type *type) {
   object_init(future, &type->object);

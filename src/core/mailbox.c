@@ -14,7 +14,7 @@ struct mailbox {
   bool owns_futures;
 
   char gap[CACHE_LINE];
-  pthread_mutex_t lock;
+  struct latch lock;
   struct link due;
   size_t due_count;
   struct link sleepers;
@@ -35,14 +35,12 @@ struct watch {
 static void destroy_mailbox(void *object) {
   struct mailbox *mailbox = object;
   if (mailbox->descriptor >= 0) close(mailbox->descriptor);
-  pthread_mutex_destroy(&mailbox->lock);
 }
 
 struct mailbox *mailbox_new(bool owns_futures) {
   static const struct object_type type = {.destroy = destroy_mailbox};
   struct mailbox *mailbox = object_new(&type, sizeof *mailbox);
   if (!mailbox) return NULL;
-  pthread_mutex_init(&mailbox->lock, NULL);
   list_init(&mailbox->watches);
   list_init(&mailbox->fetched);
   list_init(&mailbox->due);
@@ -64,9 +62,9 @@ static void cancel_waiting(const struct mailbox *mailbox, bool interrupts) {
 }
 
 void mailbox_close(struct mailbox *mailbox) {
-  lock_briefly(&mailbox->lock);
+  latch_close(&mailbox->lock);
   mailbox->closed = true;
-  pthread_mutex_unlock(&mailbox->lock);
+  latch_open(&mailbox->lock);
   if (mailbox->owns_futures) {
     cancel_waiting(mailbox, false); /* first, so that no worker moves on to one of them */
     cancel_waiting(mailbox, true);
@@ -91,14 +89,14 @@ static void source_settled(struct future *future, struct future *source, const s
   (void)edge;
   struct watch *watch = (struct watch *)future;
   struct mailbox *mailbox = watch->mailbox;
-  lock_briefly(&mailbox->lock);
+  latch_close(&mailbox->lock);
   if (!mailbox->closed) {
     list_append(&mailbox->due, &watch->due_link);
     mailbox->due_count++;
     show(mailbox, true);
     sleepers_wake_all(&mailbox->sleepers);
   }
-  pthread_mutex_unlock(&mailbox->lock);
+  latch_open(&mailbox->lock);
 }
 
 /* A linked edge would have kept the watch, so only the source is left to let go of. */
@@ -128,12 +126,12 @@ bool mailbox_watch(struct mailbox *mailbox, struct future *future, int64_t ticke
 
 /* Takes all that are due at once, so that most takes need no lock. */
 static void fetch(struct mailbox *mailbox) {
-  lock_briefly(&mailbox->lock);
+  latch_close(&mailbox->lock);
   list_splice(&mailbox->fetched, &mailbox->due);
   mailbox->fetched_count += mailbox->due_count;
   mailbox->due_count = 0;
   show(mailbox, mailbox->fetched_count > 0);
-  pthread_mutex_unlock(&mailbox->lock);
+  latch_open(&mailbox->lock);
 }
 
 int64_t mailbox_take(struct mailbox *mailbox) {
@@ -154,24 +152,24 @@ size_t mailbox_due_count(struct mailbox *mailbox) {
 
 enum wait_result mailbox_wait(struct mailbox *mailbox, const struct wait *wait) {
   enum wait_result result = WAIT_READY;
-  lock_briefly(&mailbox->lock);
+  latch_close(&mailbox->lock);
   while (result == WAIT_READY && mailbox->due_count + mailbox->fetched_count == 0) {
     struct sleeper sleeper;
     sleeper_enlist(&sleeper, &mailbox->sleepers);
-    pthread_mutex_unlock(&mailbox->lock);
+    latch_open(&mailbox->lock);
     result = wait_spin_then_sleep(wait);
-    lock_briefly(&mailbox->lock);
+    latch_close(&mailbox->lock);
     list_remove(&sleeper.link);
   }
-  pthread_mutex_unlock(&mailbox->lock);
+  latch_open(&mailbox->lock);
   return result;
 }
 
 int mailbox_descriptor(struct mailbox *mailbox) {
-  lock_briefly(&mailbox->lock);
+  latch_close(&mailbox->lock);
   if (mailbox->descriptor < 0) mailbox->descriptor = platform_flag_open();
   show(mailbox, mailbox->due_count + mailbox->fetched_count > 0);
   int descriptor = mailbox->descriptor;
-  pthread_mutex_unlock(&mailbox->lock);
+  latch_open(&mailbox->lock);
   return descriptor;
 }

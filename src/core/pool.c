@@ -18,9 +18,6 @@ static void destroy(void *object) {
   object_release(pool->traits.setup);
   object_release(pool->config.handler);
   object_release(pool->host);
-  pthread_mutex_destroy(&pool->lock);
-  pthread_mutex_destroy(&pool->inbox.lock);
-  pthread_mutex_destroy(&pool->service.lock);
 }
 
 static void init_lists(struct pool *pool) {
@@ -50,8 +47,6 @@ struct pool *pool_new(struct host *host, const struct pool_driver *driver,
   pool->traits = *traits;
   pool->config = *config;
   object_retain(config->handler);
-  pthread_mutex_init(&pool->lock, NULL);
-  pthread_mutex_init(&pool->inbox.lock, NULL);
   init_lists(pool);
   queue_init(&pool->queue);
   service_init(&pool->service);
@@ -61,7 +56,7 @@ struct pool *pool_new(struct host *host, const struct pool_driver *driver,
 
 void pool_take_inbox(struct pool *pool) {
   struct inbox *inbox = &pool->inbox;
-  lock_briefly(&inbox->lock);
+  latch_close(&inbox->lock);
   size_t length = atomic_load_explicit(&inbox->length, memory_order_relaxed);
   if (length == 0) return;
   atomic_store_explicit(&inbox->length, 0, memory_order_relaxed);
@@ -71,7 +66,7 @@ void pool_take_inbox(struct pool *pool) {
 }
 
 OUT_OF_LINE void pool_lock(struct pool *pool) {
-  lock_briefly(&pool->lock);
+  latch_close(&pool->lock);
   pool_take_inbox(pool);
 }
 
@@ -180,10 +175,10 @@ static const char *const limit_subjects[] = {"discarded", "rejected"};
 
 static void tidy(struct pool *pool) {
   for (int limit = LIMIT_DISCARDED; limit <= LIMIT_REJECTED; limit++) {
-    lock_briefly(&pool->lock);
+    latch_close(&pool->lock);
     unsigned long long unlogged = pool->limits[limit].unlogged;
     pool->limits[limit] = (struct log_limit){0};
-    pthread_mutex_unlock(&pool->lock);
+    latch_open(&pool->lock);
     if (unlogged == 0) continue;
     log_format(LOG_WARN, "pool %s %s %llu more since the last such line", pool->name,
                limit_subjects[limit], unlogged);
@@ -193,8 +188,8 @@ static void tidy(struct pool *pool) {
 }
 
 void pool_release_locks(struct pool *pool, struct pool_aftermath *aftermath) {
-  pthread_mutex_unlock(&pool->inbox.lock);
-  pthread_mutex_unlock(&pool->lock);
+  latch_open(&pool->inbox.lock);
+  latch_open(&pool->lock);
   if (aftermath->start_error != 0) {
     struct failure *cause = worker_refusal("start a thread", aftermath->start_error);
     pool_fail_evicted(pool, &aftermath->stranded, cause);
@@ -223,9 +218,9 @@ void pool_mark_terminated(struct pool *pool) {
 }
 
 void pool_log_limited(struct pool *pool, enum pool_limit limit, const char *text) {
-  lock_briefly(&pool->lock);
+  latch_close(&pool->lock);
   unsigned long long events = log_limit_admit(&pool->limits[limit]);
-  pthread_mutex_unlock(&pool->lock);
+  latch_open(&pool->lock);
   if (events == 1) log_format(LOG_WARN, "pool %s %s %s", pool->name, limit_subjects[limit], text);
   if (events > 1) {
     log_format(LOG_WARN, "pool %s %s %s, and %llu more since the last such line", pool->name,

@@ -93,7 +93,7 @@ enum pool_limit { LIMIT_DISCARDED, LIMIT_REJECTED, LIMIT_START_FAILED, LIMIT_COU
 /* Lets submitters add tasks without the lock that workers take for every task. `credit` is
  * how many plain ones the pool would queue without starting or waking a worker. */
 struct inbox {
-  pthread_mutex_t lock;
+  struct latch lock;
   struct link tasks;
   size_t credit;
   int64_t priority; /* the queue's plain one */
@@ -122,7 +122,7 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
   alignas(CACHE_LINE) struct inbox inbox;
   alignas(CACHE_LINE) atomic_bool hurry; /* tells the spinner to look now */
 
-  alignas(CACHE_LINE) pthread_mutex_t lock;
+  alignas(CACHE_LINE) struct latch lock;
   struct queue queue;
   struct pool_config config;
   struct link workers;  /* in order of index */

@@ -23,7 +23,6 @@ void report_reset_after_fork(void) { list_init(&tracked); }
 uint64_t report_count(void) { return atomic_load(&reported); }
 
 void service_init(struct service *service) {
-  pthread_mutex_init(&service->lock, NULL);
   list_init(&service->notices);
 }
 
@@ -84,13 +83,13 @@ static void deliver(struct pool *pool, struct notice *notice) {
 /* `running` makes this the only thread in the pool's hook state. */
 static void serve(struct pool *pool) {
   struct service *service = &pool->service;
-  lock_briefly(&service->lock);
-  for (;; lock_briefly(&service->lock)) {
+  latch_close(&service->lock);
+  for (;; latch_close(&service->lock)) {
     struct link *link = list_pop(&service->notices);
     if (!link && !service->announces_end) break;
     service->backlog -= link != NULL;
     if (!link) service->announces_end = false;
-    pthread_mutex_unlock(&service->lock);
+    latch_open(&service->lock);
     if (link) {
       deliver(pool, CONTAINER(link, struct notice, link));
     } else {
@@ -99,7 +98,7 @@ static void serve(struct pool *pool) {
     }
   }
   service->running = false;
-  pthread_mutex_unlock(&service->lock);
+  latch_open(&service->lock);
 }
 
 static void run_service(void *argument) {
@@ -115,7 +114,7 @@ static void run_service(void *argument) {
 static void wake_service(struct pool *pool) {
   bool was_running = pool->service.running;
   pool->service.running = true;
-  pthread_mutex_unlock(&pool->service.lock);
+  latch_open(&pool->service.lock);
   if (was_running) return;
   if (thread_start(run_service, object_retain(pool), 0, &pool->host->threads, pool->host) != 0) {
     serve(pool); /* better on the wrong thread than never */
@@ -125,11 +124,11 @@ static void wake_service(struct pool *pool) {
 
 static bool post(struct pool *pool, struct notice content) {
   struct service *service = &pool->service;
-  lock_briefly(&service->lock);
+  latch_close(&service->lock);
   bool has_room = !service->closed && service->backlog < BACKLOG_LIMIT;
   struct notice *notice = has_room ? memory_allocate(sizeof *notice) : NULL;
   if (!notice) {
-    pthread_mutex_unlock(&service->lock);
+    latch_open(&service->lock);
     return false;
   }
   *notice = content;
@@ -151,12 +150,12 @@ void report_alert(struct pool *pool, struct message *alert) {
 }
 
 void report_end(struct pool *pool) {
-  lock_briefly(&pool->service.lock);
+  latch_close(&pool->service.lock);
   if (pool->service.running || pool->traits.has_on_terminated) {
     pool->service.announces_end = true;
     wake_service(pool);
   } else {
-    pthread_mutex_unlock(&pool->service.lock);
+    latch_open(&pool->service.lock);
     pool_mark_terminated(pool);
   }
 }

@@ -7,7 +7,7 @@
 struct host;
 
 struct service {
-  pthread_mutex_t lock; /* innermost */
+  struct latch lock; /* innermost */
   struct link notices;
   size_t backlog;
   bool running;

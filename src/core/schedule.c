@@ -25,11 +25,11 @@ enum admission schedule_task(struct task *task, int64_t delay, const struct work
   task_use_timer(task);
   task->future.reports_at_once = is_series;
   task->queued_at = platform_now();
-  lock_briefly(&pool->inbox.lock);
+  latch_close(&pool->inbox.lock);
   bool accepts = pool_accepts_from(pool, is_series ? NULL : submitter);
   if (accepts && is_series) object_hold(pool);
   if (accepts) defer_until(pool, task, time_after(task->queued_at, delay));
-  pthread_mutex_unlock(&pool->inbox.lock);
+  latch_open(&pool->inbox.lock);
   if (!accepts) task->schedule = SCHEDULE_NONE;
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }

@@ -11,7 +11,7 @@ struct bucket {
 
 struct store {
   struct object object;
-  pthread_mutex_t lock;
+  struct latch lock;
   struct bucket *buckets; /* a power of two of them */
   size_t bucket_count;
   size_t count;
@@ -48,7 +48,6 @@ static void destroy(void *object) {
     }
   }
   memory_free(store->buckets);
-  pthread_mutex_destroy(&store->lock);
 }
 
 /* Without memory the chains just get longer. */
@@ -72,7 +71,6 @@ struct store *store_new(void) {
   static const struct object_type type = {.kind = OBJECT_STORE, .destroy = destroy};
   struct store *store = object_new(&type, sizeof *store);
   if (!store) return NULL;
-  pthread_mutex_init(&store->lock, NULL);
   resize(store, FIRST_BUCKET_COUNT);
   if (store->buckets) return store;
   object_release(store);
@@ -87,7 +85,7 @@ static bool has_key(const struct store_entry *entry, struct store_key key, uint6
 /* Takes the lock, and returns where the key's entry is or would go. */
 static struct store_entry **lock_and_find(struct store *store, struct store_key key) {
   uint64_t hash = hash_key(key);
-  lock_briefly(&store->lock);
+  latch_close(&store->lock);
   struct store_entry **place = &store->buckets[hash & (store->bucket_count - 1)].first;
   while (*place && !has_key(*place, key, hash)) place = &(*place)->next;
   return place;
@@ -95,7 +93,7 @@ static struct store_entry **lock_and_find(struct store *store, struct store_key 
 
 struct store_entry *store_get(struct store *store, struct store_key key) {
   struct store_entry *entry = object_retain(*lock_and_find(store, key));
-  pthread_mutex_unlock(&store->lock);
+  latch_open(&store->lock);
   return entry;
 }
 
@@ -116,31 +114,31 @@ bool store_set(struct store *store, struct store_key key, struct store_entry *en
   struct store_entry **place = lock_and_find(store, key);
   bool applies = !expected || *expected == *place;
   struct store_entry *unwanted = applies ? exchange(store, place, entry) : entry;
-  pthread_mutex_unlock(&store->lock);
+  latch_open(&store->lock);
   object_release(unwanted);
   return applies;
 }
 
 struct store_entry *store_take(struct store *store, struct store_key key) {
   struct store_entry *entry = exchange(store, lock_and_find(store, key), NULL);
-  pthread_mutex_unlock(&store->lock);
+  latch_open(&store->lock);
   return entry;
 }
 
 void store_snapshot(struct store *store, struct buffer *entries) {
-  lock_briefly(&store->lock);
+  latch_close(&store->lock);
   void **next = store->count > 0 ? buffer_extend(entries, store->count * sizeof *next) : NULL;
   for (size_t i = 0; next && i < store->bucket_count; i++) {
     for (struct store_entry *entry = store->buckets[i].first; entry; entry = entry->next) {
       *next++ = object_retain(entry);
     }
   }
-  pthread_mutex_unlock(&store->lock);
+  latch_open(&store->lock);
 }
 
 size_t store_count(struct store *store) {
-  lock_briefly(&store->lock);
+  latch_close(&store->lock);
   size_t count = store->count;
-  pthread_mutex_unlock(&store->lock);
+  latch_open(&store->lock);
   return count;
 }

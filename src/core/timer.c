@@ -9,7 +9,7 @@
 #include "core/wait.h"
 
 static struct {
-  pthread_mutex_t lock;
+  struct latch lock;
   struct heap heap;
   uint64_t last_order;
   size_t deadlines;
@@ -18,7 +18,7 @@ static struct {
   bool stopping;
   struct waiter waiter;
   atomic_int census;
-} timers = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} timers;
 
 /* Running, and not stopping. Submitters read it without the lock, which workers keep busy. */
 static alignas(CACHE_LINE) atomic_bool is_prepared;
@@ -34,18 +34,18 @@ static void fire(struct timer *timer) {
   void *owner = timer->owner;
   unlink_timer(timer);
   timers.deadlines++; /* an action in flight can end a wait too */
-  pthread_mutex_unlock(&timers.lock);
+  latch_open(&timers.lock);
   action(owner);
   object_release(owner);
-  lock_briefly(&timers.lock);
+  latch_close(&timers.lock);
   timers.deadlines--;
 }
 
 static void sleep_until(int64_t when) {
   timers.wake_time = when;
-  pthread_mutex_unlock(&timers.lock);
+  latch_open(&timers.lock);
   wait_sleep(&(struct wait){.deadline = when});
-  lock_briefly(&timers.lock);
+  latch_close(&timers.lock);
   timers.wake_time = 0;
 }
 
@@ -53,7 +53,7 @@ static void run_timers(void *unused) {
   (void)unused;
   thread_set_name("luapool-timer");
   waiter_adopt(&timers.waiter);
-  lock_briefly(&timers.lock);
+  latch_close(&timers.lock);
   while (timers.heap.first || !timers.stopping) {
     struct heap_node *first = timers.heap.first;
     if (first && first->key <= platform_now()) {
@@ -63,23 +63,23 @@ static void run_timers(void *unused) {
     }
   }
   timers.running = false;
-  pthread_mutex_unlock(&timers.lock);
+  latch_open(&timers.lock);
 }
 
 int timer_prepare(void) {
   if (atomic_load(&is_prepared)) return 0;
-  lock_briefly(&timers.lock);
+  latch_close(&timers.lock);
   int error = timers.running ? 0 : thread_start(run_timers, NULL, 0, &timers.census, NULL);
   timers.running = error == 0;
   timers.stopping = false;
   atomic_store(&is_prepared, timers.running);
-  pthread_mutex_unlock(&timers.lock);
+  latch_open(&timers.lock);
   return error;
 }
 
 OUT_OF_LINE void timer_arm(struct timer *timer, void *owner, int64_t when, timer_action *action,
                            bool is_deadline) {
-  lock_briefly(&timers.lock);
+  latch_close(&timers.lock);
   if (timer->action) {
     unlink_timer(timer);
   } else {
@@ -92,39 +92,39 @@ OUT_OF_LINE void timer_arm(struct timer *timer, void *owner, int64_t when, timer
     timers.wake_time = when;
     waiter_wake(&timers.waiter);
   }
-  pthread_mutex_unlock(&timers.lock);
+  latch_open(&timers.lock);
 }
 
 void timer_disarm(struct timer *timer) {
-  lock_briefly(&timers.lock);
+  latch_close(&timers.lock);
   void *owner = timer->action ? timer->owner : NULL;
   if (owner) unlink_timer(timer);
-  pthread_mutex_unlock(&timers.lock);
+  latch_open(&timers.lock);
   object_release(owner);
 }
 
 bool timer_has_deadlines(void) {
-  lock_briefly(&timers.lock);
+  latch_close(&timers.lock);
   bool found = timers.deadlines > 0;
-  pthread_mutex_unlock(&timers.lock);
+  latch_open(&timers.lock);
   return found;
 }
 
 void timer_stop(void) {
-  lock_briefly(&timers.lock);
+  latch_close(&timers.lock);
   timers.stopping = true;
   atomic_store(&is_prepared, false);
   waiter_wake(&timers.waiter);
   while (timers.stopping && !timers.heap.first && atomic_load(&timers.census) > 0) {
-    pthread_mutex_unlock(&timers.lock);
+    latch_open(&timers.lock);
     sched_yield();
-    lock_briefly(&timers.lock);
+    latch_close(&timers.lock);
   }
-  pthread_mutex_unlock(&timers.lock);
+  latch_open(&timers.lock);
 }
 
 void timer_reset_after_fork(void) {
-  pthread_mutex_init(&timers.lock, NULL);
+  timers.lock = (struct latch){0};
   timers.heap.first = NULL;
   timers.deadlines = 0;
   timers.running = false;

@@ -1,15 +1,12 @@
 #include "core/wait.h"
 
 #include <sched.h>
-#include <time.h>
 
 enum { AWAKE, WOKEN, SLEEPING, PARKED };
 
 #define SPIN_TIME (50 * MICROSECOND)
 #define SPIN_TIME_BEFORE_YIELD (12 * MICROSECOND)
 #define POLLS_PER_CLOCK_READ 8
-#define LOCK_ATTEMPTS 60
-#define LOCK_YIELDS 4
 
 /* A signal ends a sleep at once; this bounds the delay when it comes just before one. */
 #define POLL_INTERVAL (100 * MILLISECOND)
@@ -100,29 +97,4 @@ void sleepers_wake_one(struct link *list) {
 
 void sleepers_wake_all(struct link *list) {
   while (!list_is_empty(list)) sleepers_wake_one(list);
-}
-
-/* With more threads than CPUs, the holder is often waiting for one. If everyone went to sleep
- * meanwhile, each would have to be woken in turn. */
-OUT_OF_LINE void lock_contended(pthread_mutex_t *mutex) {
-  for (int i = 0; i < LOCK_ATTEMPTS && wait_may_spin(); i++) {
-    platform_relax();
-    platform_relax();
-    if (pthread_mutex_trylock(mutex) == 0) return;
-  }
-  for (int i = 0; i < LOCK_YIELDS; i++) {
-    sched_yield();
-    if (pthread_mutex_trylock(mutex) == 0) return;
-  }
-  pthread_mutex_lock(mutex);
-}
-
-/* A slow holder has lost its CPU. Yielding would not give that back to one of lower priority. */
-void latch_await(struct latch *latch) {
-  for (int i = 0; atomic_exchange_explicit(&latch->is_closed, true, memory_order_acquire); i++) {
-    if (i < LOCK_ATTEMPTS && wait_may_spin())
-      platform_relax();
-    else
-      nanosleep(&(struct timespec){.tv_nsec = MICROSECOND}, NULL);
-  }
 }

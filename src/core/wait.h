@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "core/latch.h"
 #include "core/list.h"
 #include "core/platform.h"
 
@@ -56,26 +57,3 @@ enum wait_result wait_spin_then_sleep(const struct wait *wait);
 void sleeper_enlist(struct sleeper *sleeper, struct link *list);
 void sleepers_wake_one(struct link *list);
 void sleepers_wake_all(struct link *list);
-
-void lock_contended(pthread_mutex_t *mutex); /* for lock_briefly */
-
-/* Locks a mutex whose holders are brief. */
-static inline void lock_briefly(pthread_mutex_t *mutex) {
-  if (pthread_mutex_trylock(mutex) != 0) lock_contended(mutex);
-}
-
-/* A lock that nearly always one thread takes, and that is held for a few instructions with no call
- * that could block. Zeroed is open. */
-struct latch {
-  atomic_bool is_closed;
-};
-
-void latch_await(struct latch *latch); /* for latch_close */
-
-static inline void latch_close(struct latch *latch) {
-  if (atomic_exchange_explicit(&latch->is_closed, true, memory_order_acquire)) latch_await(latch);
-}
-
-static inline void latch_open(struct latch *latch) {
-  atomic_store_explicit(&latch->is_closed, false, memory_order_release);
-}

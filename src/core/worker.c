@@ -184,12 +184,12 @@ static void publish(struct worker *worker, struct turn *turn) {
  * result finds the worker free. */
 static void begin_turn(struct worker *worker, struct turn *turn) {
   struct pool *pool = worker->pool;
-  lock_briefly(&pool->lock);
+  latch_close(&pool->lock);
   bool brisk = turn->ending.task ? worker->savings >= BRISK_SAVINGS : pool->brisk;
   if (can_step_quietly(worker, brisk)) {
     plan_turn(worker, turn);
     publish(worker, turn);
-    pthread_mutex_unlock(&pool->lock);
+    latch_open(&pool->lock);
     return;
   }
   struct pool_aftermath aftermath;
