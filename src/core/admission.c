@@ -23,7 +23,7 @@ static void mark_accepted(struct pool *pool, struct task *task) {
   task->accepted = true;
   task->counted = true;
   task->order = ++pool->inbox.last_order;
-  object_retain(task);
+  object_retain_own(task);
 }
 
 static void count_accepted(struct pool *pool, struct task *task) {

@@ -39,7 +39,7 @@ enum admission worker_fork(struct worker *worker, struct task *task) {
     task->counted = true;
     task->takes_slot = false;
     task->deque_owner = worker;
-    task_set_place(object_retain(task), PLACE_DEQUE);
+    task_set_place(object_retain_own(task), PLACE_DEQUE);
     list_append(&worker->deque, &task->link);
     tally_add(&worker->tally.counters[TALLY_SUBMITTED], 1);
   }

@@ -30,6 +30,20 @@ void *object_retain(void *object) { return add_counts(object, 1); }
 
 void *object_hold(void *object) { return add_counts(object, ONE_HOLD + 1); }
 
+void *object_retain_own(void *object) {
+  struct object *self = object;
+  uint64_t counts = atomic_load_explicit(&self->counts, memory_order_acquire);
+  if (counts % ONE_HOLD > 1) return object_retain(object);
+  atomic_store_explicit(&self->counts, counts + 1, memory_order_relaxed);
+  return object;
+}
+
+void object_add_holds(void *object, unsigned count) { add_counts(object, count * (ONE_HOLD + 1)); }
+
+void object_remove_holds(void *object, unsigned count) {
+  atomic_fetch_sub(&((struct object *)object)->counts, count * (ONE_HOLD + 1));
+}
+
 void object_hold_first(void *object) {
   atomic_store_explicit(&((struct object *)object)->counts, ONE_HOLD + 1, memory_order_relaxed);
 }

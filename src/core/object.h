@@ -44,6 +44,13 @@ void object_init(void *object, const struct object_type *type);
 /* Turns the only reference to a new object, which no other thread can see yet, into a hold. */
 void object_hold_first(void *object);
 
+/* object_retain, for a caller with a reference of its own that no other thread borrows. */
+void *object_retain_own(void *object);
+
+/* Many holds for the price of one. The second is for a caller that has a reference besides. */
+void object_add_holds(void *object, unsigned count);
+void object_remove_holds(void *object, unsigned count);
+
 /* These four accept NULL. */
 void *object_retain(void *object);
 void object_release(void *object);

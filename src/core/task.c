@@ -60,10 +60,8 @@ void task_use_timer(struct task *task) {
   atomic_init(&task->due_at, 0);
 }
 
-/* The count comes first, because it waits for every store before it. Zeroing one line compiles to a
- * few stores, where the whole would take a slow string instruction. */
+/* Zeroing one line compiles to a few stores, where the whole would take a slow string one. */
 static inline struct task *init(struct task *task, struct envelope *envelope) {
-  object_hold(envelope);
 #pragma GCC unroll 8
   for (size_t at = 0; at < offsetof(struct task, rank); at += CACHE_LINE)
     memset((char *)task + at, 0, CACHE_LINE);
@@ -79,11 +77,13 @@ static inline struct task *init(struct task *task, struct envelope *envelope) {
 
 OUT_OF_LINE struct task *task_new(struct envelope *envelope) {
   struct task *task = memory_allocate(sizeof *task);
-  return task ? init(task, envelope) : NULL;
+  return task ? init(task, object_hold(envelope)) : NULL;
 }
 
 struct task *task_new_from(struct spares *spares, struct envelope *envelope) {
-  struct task *task = spares->first ? init(spares_take(spares), envelope) : task_new(envelope);
+  struct task *task = spares->first ? spares_take(spares) : memory_allocate(sizeof *task);
+  if (!task) return NULL;
+  init(task, envelope);
   void *fresh = spares->first ? NULL : memory_allocate(sizeof *task);
   if (fresh) spares_add(spares, fresh);
   if (!spares->first) return task;

@@ -71,7 +71,8 @@ struct outcome {
 /* Takes a hold on the envelope. These three return NULL without memory. */
 struct task *task_new(struct envelope *envelope);
 
-/* The same in a spare block. It leaves another, which is in the cache by the next call. */
+/* The same in a spare block, and with a hold that the caller gives up if it succeeds. It leaves
+ * another block, which is in the cache by the next call. */
 struct task *task_new_from(struct spares *spares, struct envelope *envelope);
 void task_free_spares(struct spares *spares);
 

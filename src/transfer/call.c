@@ -6,6 +6,8 @@
 #include "transfer/search_path.h"
 #include "transfer/shared.h"
 
+#define HOLDS_AT_ONCE 256
+
 static enum codec_table table_of(const struct codec *codec, const struct precedent *precedent) {
   return TABLE_PRECEDENTS + (int)(precedent - codec->precedents);
 }
@@ -20,9 +22,23 @@ static void forget_function(lua_State *L, struct codec *codec, struct precedent 
 static void replace_envelope(lua_State *L, struct codec *codec, struct precedent *precedent,
                              struct envelope *envelope) {
   struct envelope *previous = precedent->envelope;
+  unsigned holds = precedent->spare_holds;
   precedent->envelope = envelope;
+  precedent->spare_holds = 0;
   if (precedent->function) forget_function(L, codec, precedent);
-  if (codec->precedent_generation == process_generation()) object_release(previous);
+  if (!previous || codec->precedent_generation != process_generation()) return;
+  object_remove_holds(previous, holds);
+  object_release(previous);
+}
+
+static struct task *task_after(struct codec *codec, struct precedent *precedent) {
+  if (precedent->spare_holds == 0) {
+    object_add_holds(precedent->envelope, HOLDS_AT_ONCE);
+    precedent->spare_holds = HOLDS_AT_ONCE;
+  }
+  struct task *task = task_new_from(&codec->spare_tasks, precedent->envelope);
+  precedent->spare_holds -= task != NULL;
+  return task;
 }
 
 void call_forget_precedents(lua_State *L, struct codec *codec) {
@@ -84,9 +100,8 @@ static int address_task(lua_State *L) {
 /* Takes the payload, also when it raises. */
 static struct task *enclose(lua_State *L, struct codec *codec, const struct heading *heading,
                             int function, struct message *payload) {
-  const struct precedent *precedent = find_precedent(codec, heading, NULL);
-  struct addressing addressing = {
-      codec, heading, precedent ? task_new_from(&codec->spare_tasks, precedent->envelope) : NULL};
+  struct precedent *precedent = find_precedent(codec, heading, NULL);
+  struct addressing addressing = {codec, heading, precedent ? task_after(codec, precedent) : NULL};
   if (!addressing.task) {
     lua_pushcfunction(L, address_task);
     lua_pushlightuserdata(L, &addressing);
@@ -184,7 +199,7 @@ struct task *call_repeat(lua_State *L, struct codec *codec, const struct heading
   bool is_same = frozen_is_current(L, codec, kept->function, table_of(codec, precedent)) &&
                  (!kept->search_path || search_path_is(codec, kept->search_path));
   if (!is_same) forget_function(L, codec, precedent);
-  struct task *task = is_same ? task_new_from(&codec->spare_tasks, precedent->envelope) : NULL;
+  struct task *task = is_same ? task_after(codec, precedent) : NULL;
   if (task) task->payload = payload;
   return task;
 }

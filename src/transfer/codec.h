@@ -56,6 +56,7 @@ struct sighting {
 /* A recent call, whose envelope the next one like it can have too. */
 struct precedent {
   struct envelope *envelope; /* kept, or NULL */
+  unsigned spare_holds;      /* on that, for tasks to come */
   const void *function; /* NULL unless that is frozen, and its arguments fitted into the task */
 };
 
