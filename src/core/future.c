@@ -12,6 +12,7 @@ static alignas(CACHE_LINE) struct latch graph_latch;
 /* Edges whose source has settled, in the frame of the outermost announcement on this thread.
  * Nested ones add to it and return, so a chain of any length settles without recursion. */
 static _Thread_local struct link *announcements;
+static _Thread_local bool may_have_announcements; /* other threads only take edges out */
 
 void graph_lock(void) { latch_close(&graph_latch); }
 
@@ -108,24 +109,61 @@ static enum future_status watch(struct future *future) {
   return atomic_fetch_or(&future->state, FUTURE_WATCHED) & FUTURE_STATUS_MASK;
 }
 
+/* Under the graph lock. Returns the edge's source, with a reference. */
+static struct future *use_edge(const struct edge *edge) {
+  struct future *dependent = edge->dependent;
+  if (!future_type(dependent)->has_one_edge) return object_retain(edge->source);
+  dependent->edge_count = 0;
+  if (list_is_empty(&dependent->sleepers) && list_is_empty(&dependent->dependents))
+    atomic_fetch_and(&dependent->state, ~FUTURE_WATCHED);
+  return edge->source;
+}
+
 /* Entered with the graph lock, which it releases. */
+static void announce_first(struct link *edges) {
+  const struct edge *edge = CONTAINER(list_pop(edges), struct edge, link);
+  struct future *dependent = edge->dependent;
+  struct future *source = use_edge(edge);
+  may_have_announcements = !list_is_empty(edges);
+  graph_unlock();
+  future_type(dependent)->source_settled(dependent, source, edge);
+  object_release(source);
+  object_release(dependent);
+}
+
+/* Likewise. */
 static void announce(struct link *edges) {
   if (announcements) {
+    may_have_announcements |= !list_is_empty(edges);
     list_splice(announcements, edges);
-  } else {
-    announcements = edges;
-    for (struct link *link; (link = list_pop(edges)); graph_lock()) {
-      const struct edge *edge = CONTAINER(link, struct edge, link);
-      struct future *dependent = edge->dependent;
-      struct future *source = object_retain(edge->source);
-      graph_unlock();
-      future_type(dependent)->source_settled(dependent, source, edge);
-      object_release(source);
-      object_release(dependent);
-    }
-    announcements = NULL;
+    graph_unlock();
+    return;
   }
-  graph_unlock();
+  announcements = edges;
+  bool is_locked = true;
+  while (is_locked && !list_is_empty(edges)) {
+    announce_first(edges);
+    is_locked = may_have_announcements;
+    if (is_locked) graph_lock();
+  }
+  announcements = NULL;
+  if (is_locked) graph_unlock();
+}
+
+/* Under the graph lock. Returns how many sources the caller has to release, without it. */
+static size_t unlink_edges(struct future *future) {
+  size_t count = future->edge_count;
+  future->edge_count = 0;
+  for (size_t i = 0; i < count; i++) {
+    if (list_is_empty(&future->edges[i].link)) continue;
+    list_remove(&future->edges[i].link);
+    object_release(future); /* never the last reference: the caller has one */
+  }
+  return count;
+}
+
+static void release_sources(const struct future *future, size_t count) {
+  for (size_t i = 0; i < count; i++) object_release(future->edges[i].source);
 }
 
 OUT_OF_LINE void future_notify(struct future *future) {
@@ -135,14 +173,11 @@ OUT_OF_LINE void future_notify(struct future *future) {
   if (future_type(future)->settled) future_type(future)->settled(future);
   struct link edges = LIST_INITIALIZER(edges);
   graph_lock();
-  if (future->edge_count > 0) {
-    graph_unlock();
-    future_detach(future);
-    graph_lock();
-  }
+  size_t source_count = unlink_edges(future);
   sleepers_wake_all(&future->sleepers);
   list_splice(&edges, &future->dependents);
   announce(&edges);
+  release_sources(future, source_count);
 }
 
 void future_settle(struct future *future, enum future_status status) {
@@ -153,7 +188,7 @@ void future_attach(struct future *future, struct edge *edges, size_t count) {
   struct link settled = LIST_INITIALIZER(settled);
   graph_lock();
   if (watch(future) >= FUTURE_CLAIMED) count = 0;
-  future->edges = edges;
+  if (count > 0) future->edges = edges;
   future->edge_count = count;
   for (struct edge *edge = edges; edge < edges + count; edge++) {
     struct future *source = object_retain(edge->source);
@@ -165,16 +200,9 @@ void future_attach(struct future *future, struct edge *edges, size_t count) {
 
 void future_detach(struct future *future) {
   graph_lock();
-  struct edge *edges = future->edges;
-  size_t count = future->edge_count;
-  future->edge_count = 0;
-  for (size_t i = 0; i < count; i++) {
-    if (list_is_empty(&edges[i].link)) continue;
-    list_remove(&edges[i].link);
-    object_release(future); /* never the last reference: the caller has one */
-  }
+  size_t source_count = unlink_edges(future);
   graph_unlock();
-  for (size_t i = 0; i < count; i++) object_release(edges[i].source);
+  release_sources(future, source_count);
 }
 
 struct failure *future_failure(const struct future *future, struct failure_facts facts) {

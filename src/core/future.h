@@ -21,7 +21,7 @@ enum future_status {
 };
 
 #define FUTURE_STATUS_MASK 7U
-#define FUTURE_WATCHED 8U /* it has, or had, sleepers or edges */
+#define FUTURE_WATCHED 8U /* it may have sleepers, dependents or edges */
 #define STATUS_BIT(status) (1U << (status))
 
 #define ORIGIN_FILE_SIZE 60
@@ -44,6 +44,7 @@ struct future_type {
   void (*settled)(struct future *future); /* optional, for a future that has edges */
   bool (*cancel)(struct future *future, bool interrupts); /* optional */
   bool needs_every_source; /* so a worker that waits for it may run them */
+  bool has_one_edge;       /* which is detached as its source is announced */
 };
 
 /* The first two cache lines are all that passes between a worker and whoever gets the result. */

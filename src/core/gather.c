@@ -77,10 +77,15 @@ static bool cancel(struct future *future, bool interrupts) {
   return stops_all || interrupts;
 }
 
+#define GATHER_TYPE(needs_all)                                              \
+  {                                                                         \
+    .object = {.kind = OBJECT_FUTURE, .destroy = future_destroy},           \
+    .source_settled = source_settled, .settled = settled, .cancel = cancel, \
+    .needs_every_source = (needs_all)                                       \
+  }
+
 struct gather *gather_new(enum gather_kind kind, size_t count, const struct gather_codec *codec) {
-  static const struct future_type types[] = {
-      {{.kind = OBJECT_FUTURE, .destroy = future_destroy}, source_settled, settled, cancel, false},
-      {{.kind = OBJECT_FUTURE, .destroy = future_destroy}, source_settled, settled, cancel, true}};
+  static const struct future_type types[] = {GATHER_TYPE(false), GATHER_TYPE(true)};
   size_t size = sizeof(struct gather) + count * sizeof(struct edge);
   struct gather *gather = future_new(&types[kind == GATHER_ALL], size);
   if (!gather) return NULL;

@@ -99,17 +99,14 @@ static void source_settled(struct future *future, struct future *source, const s
   latch_open(&mailbox->lock);
 }
 
-/* A linked edge would have kept the watch, so only the source is left to let go of. */
 static void destroy_watch(void *object) {
-  struct watch *watch = object;
-  if (watch->future.edge_count > 0) object_release(watch->edge.source);
-  object_release(watch->mailbox);
+  object_release(((struct watch *)object)->mailbox);
   future_destroy(object);
 }
 
 bool mailbox_watch(struct mailbox *mailbox, struct future *future, int64_t ticket) {
-  static const struct future_type type = {.object.destroy = destroy_watch,
-                                          .source_settled = source_settled};
+  static const struct future_type type = {
+      .object.destroy = destroy_watch, .source_settled = source_settled, .has_one_edge = true};
   struct watch *watch = future_new(&type, sizeof *watch);
   if (!watch) return false;
   watch->mailbox = object_retain(mailbox);

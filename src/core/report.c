@@ -22,9 +22,7 @@ void report_reset_after_fork(void) { list_init(&tracked); }
 
 uint64_t report_count(void) { return atomic_load(&reported); }
 
-void service_init(struct service *service) {
-  list_init(&service->notices);
-}
+void service_init(struct service *service) { list_init(&service->notices); }
 
 void report_track(struct future *future) {
   graph_lock();

@@ -24,9 +24,8 @@ static bool announce_needs(struct task *task, struct future *followed) {
   return is_circular;
 }
 
-OUT_OF_LINE /* A `finally` that went well ends as its input did. */
-    static void
-    end_following(struct task *task, struct future *followed) {
+/* A `finally` that went well ends as its input did. */
+static OUT_OF_LINE void end_following(struct task *task, struct future *followed) {
   if (!future_advance(&task->future, STATUS_BIT(FUTURE_FOLLOWING), FUTURE_CLAIMED, NULL)) return;
   struct future *input = task->input;
   bool passes_input = input && future_status(followed) == FUTURE_DONE;
@@ -61,7 +60,6 @@ void stage_source_settled(struct future *future, struct future *source, const st
   if (future_status(future) != FUTURE_PENDING) {
     end_following(task, source);
   } else if (runs_after(task, future_status(source))) {
-    future_detach(future);
     pool_release_deferred(task, source);
   } else if (future_claim(future)) {
     pool_withdraw(task, future_adopt(future, source), false);

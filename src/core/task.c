@@ -52,7 +52,8 @@ static bool cancel(struct future *future, bool interrupts);
 static const struct future_type task_type = {.object = {.kind = OBJECT_FUTURE, .destroy = destroy},
                                              .source_settled = stage_source_settled,
                                              .cancel = cancel,
-                                             .needs_every_source = true};
+                                             .needs_every_source = true,
+                                             .has_one_edge = true};
 
 void task_use_timer(struct task *task) {
   task->uses_timer = true;
