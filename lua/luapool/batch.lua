@@ -23,7 +23,7 @@ local LULL_SECONDS = 0.004
 ---@field is_fatal boolean? its error ends the whole batch, even with `keep_going`
 
 ---@class luapool.Batch
----@field target luapool.View
+---@field target luapool.Submitter
 ---@field plan luapool.ChunkPlan
 ---@field source luapool.Source
 ---@field outstanding integer items taken and not yet released
@@ -52,13 +52,14 @@ function Batch.new(call, target, task, source, options)
   local name = check.on_behalf_of(call, core.describe_task, task)
   local began, is_lazy = core.now(), call == "imap"
   local sealed, label = core.seal(task, "the task", pool)
+  local known = { name = label or name:sub(1, 200), copy_seconds = core.now() - began }
   settings = settings or {}
-  local pacing = Pacing.new(pool, settings, options, source.total, core.now() - began)
+  local pacing = Pacing.new(pool, settings, options, source.total, known)
   return setmetatable({
     pool = pool,
     pacing = pacing,
     lulls = 0,
-    target = target:with({ name = settings.name or label or name:sub(1, 200) }),
+    target = settings.name and target or target:with({ name = known.name }),
     plan = {
       task = is_lazy and sealed or task,
       is_sealed = is_lazy,
@@ -214,6 +215,7 @@ function Batch:wait()
     self.lulls = 0
   elseif #recallable > 0 then
     self.lulls = recall.from_running(self, recallable) and 0 or self.lulls + 1
+    self:fill()
   else
     self.pacing:widen()
     self:fill()

@@ -136,9 +136,10 @@ function map.imap(target, task, source, given, ...)
   local meter = progress.new(options.progress, batch.source.total)
   local next_chunk = chunks_of(batch, options.ordered ~= false)
   local current, position, count, is_closed = nil, 0, 0, false
+  local values, skipped, plain_count = {}, 0, 0 -- for a chunk in which each item has one result
 
   local function close()
-    is_closed, position = true, count
+    is_closed, position, plain_count = true, count, 0
     batch:close()
     meter:close()
   end
@@ -151,6 +152,8 @@ function map.imap(target, task, source, given, ...)
     current = not is_closed and next_chunk() or nil
     position, count = 0, current and current.count or 0
     if current then
+      local is_plain = not next(current.packs) and not next(current.errors)
+      values, skipped, plain_count = current.values, current.first - 1, is_plain and count or 0
       batch:fill()
       meter:add(count)
       meter:make_way()
@@ -160,19 +163,21 @@ function map.imap(target, task, source, given, ...)
   end
 
   local function iterate()
-    if position == count then
+    if position < plain_count then
+      position = position + 1
+      return skipped + position, values[position]
+    elseif position == count then
       advance()
     end
     if not current then
       return nil
     end
     position = position + 1
-    local index, pack, err =
-      current.first + position - 1, current.packs[position], current.errors[position]
+    local index, pack, err = skipped + position, current.packs[position], current.errors[position]
     if pack then
       return index, table.unpack(pack, 1, pack.n)
     elseif not err then
-      return index, current.values[position]
+      return index, values[position]
     elseif options.keep_going and not current.is_fatal then
       return index, nil, err
     end

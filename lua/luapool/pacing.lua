@@ -14,6 +14,14 @@ local CHUNK_SECONDS_WHILE_GROWING = 0.001
 -- Below this a chunk costs more than sharing out gains.
 local SHORTEST_SECONDS = 0.0005
 
+-- A list that took no longer, apart from what any chunk costs, was not worth sharing out.
+local QUICK_SECONDS, SECONDS_OF_ANY_CHUNK = 0.0001, 0.00001
+local MOST_QUICK_TASKS = 256
+
+---For tasks whose last list was quick, its length.
+---@type table<string, integer>
+local quick_lengths, quick_count = {}, 0
+
 ---@class luapool.Pacing
 ---@field workers integer that the pool may have
 ---@field width integer workers that the batch keeps busy now
@@ -22,6 +30,9 @@ local SHORTEST_SECONDS = 0.0005
 ---@field fixed_size integer?
 ---@field least_seconds number for a chunk to be worth the copy of its task
 ---@field can_recall boolean whether the submitter is free to take items back from a chunk
+---@field task_name string
+---@field timed_items integer
+---@field timed_seconds number
 ---@field size integer? by measured time
 ---@field least_size integer?
 local Pacing = {}
@@ -31,9 +42,9 @@ Pacing.__index = Pacing
 ---@param settings luapool.TaskOptions
 ---@param options luapool.MapOptions
 ---@param total integer? unknown for an iterator
----@param copy_seconds number that copying the task takes
+---@param task { name: string, copy_seconds: number }
 ---@return luapool.Pacing
-function Pacing.new(pool, settings, options, total, copy_seconds)
+function Pacing.new(pool, settings, options, total, task)
   local limits = core.settings(pool)
   local workers = math.min(math.max(limits.max, limits.autosize[2]), MOST_WORKERS)
   local width = math.min(workers, math.max(limits.core, 1))
@@ -49,7 +60,10 @@ function Pacing.new(pool, settings, options, total, copy_seconds)
     total = total,
     window = options.window or math.huge,
     fixed_size = fixed_size,
-    least_seconds = 10 * copy_seconds,
+    least_seconds = 10 * task.copy_seconds,
+    task_name = task.name,
+    timed_items = 0,
+    timed_seconds = 0,
     can_recall = is_steady and total ~= nil and not fixed_size,
   }, Pacing)
 end
@@ -75,12 +89,35 @@ function Pacing:most_held()
   return self.window < math.huge and math.huge or 2 * self.width + 2
 end
 
+---Whether the list is to go as one chunk. Only a list that proves quick allows another guess.
+---@return boolean
+function Pacing:guess()
+  local length = self.can_recall and quick_lengths[self.task_name] or 0
+  if length > 0 then
+    quick_lengths[self.task_name] = 0
+  end
+  return length > 0 and self.total <= math.min(2 * length, self.window)
+end
+
+function Pacing:remember_as_quick()
+  if not quick_lengths[self.task_name] then
+    if quick_count == MOST_QUICK_TASKS then
+      quick_lengths, quick_count = {}, 0
+    end
+    quick_count = quick_count + 1
+  end
+  quick_lengths[self.task_name] = self.total
+end
+
 ---Chunks shrink towards the end of a list, so that dear items there are shared out too. Where that
 ---would make them too short, they stay longer, and the batch recalls their items if need be.
 ---@param taken integer items so far
 ---@return integer size
 ---@return boolean? is_recallable
 function Pacing:next_size(taken)
+  if taken == 0 and self:guess() then
+    return self.total, true
+  end
   if self.fixed_size or not self.size then
     return math.tointeger(math.min(self.fixed_size or 1, self.window)) or 1
   end
@@ -110,6 +147,12 @@ function Pacing:learn(count, seconds_per_item, sending_seconds)
   local grown = math.max(self.size or 1, 4 * count)
   self.size = math.min(grown, fitting(math.max(seconds, self.least_seconds), seconds_per_item))
   self.least_size = fitting(SHORTEST_SECONDS, seconds_per_item + sending_seconds / count)
+  local spent = count * seconds_per_item + sending_seconds - SECONDS_OF_ANY_CHUNK
+  self.timed_items = self.timed_items + count
+  self.timed_seconds = self.timed_seconds + math.max(0, spent)
+  if self.can_recall and self.timed_items == self.total and self.timed_seconds < QUICK_SECONDS then
+    self:remember_as_quick()
+  end
 end
 
 return Pacing

@@ -31,6 +31,9 @@ local function share_out(batch, flight)
   items.count = flight.cursor:add(count) - count -- which also makes each later claim fail
   flight.cursor, flight.is_recalled = nil, true
   batch.outstanding = batch.outstanding - (count - items.count)
+  if count == batch.source.total then -- a wrong guess, so the pacing starts afresh
+    return batch.source:give_back(items)
+  end
   local size = math.max(1, (count - items.count + width - 1) // width)
   for skipped = items.count, count - 1, size do
     batch:send(Source.part_of(items, skipped, math.min(size, count - skipped)), true)

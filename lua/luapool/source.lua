@@ -92,6 +92,12 @@ function Source:take(size)
   return items, not succeeded and core.capture_error(err) or nil
 end
 
+---For items that were the whole list, and have been cut short: the rest can be taken again.
+---@param items luapool.Items
+function Source:give_back(items)
+  self.list, self.taken, self.is_exhausted = items.values, items.count, items.count == self.total
+end
+
 ---Some of the items, with none marked as sealed.
 ---@param items luapool.Items
 ---@param skipped integer
