@@ -97,10 +97,15 @@ static int address_task(lua_State *L) {
   return 0;
 }
 
+/* NULL unless the task is given by name. */
+static const char *given_name(lua_State *L, int function) {
+  return lua_type(L, function) == LUA_TSTRING ? lua_tostring(L, function) : NULL;
+}
+
 /* Takes the payload, also when it raises. */
 static struct task *enclose(lua_State *L, struct codec *codec, const struct heading *heading,
                             int function, struct message *payload) {
-  struct precedent *precedent = find_precedent(codec, heading, NULL);
+  struct precedent *precedent = find_precedent(codec, heading, given_name(L, function));
   struct addressing addressing = {codec, heading, precedent ? task_after(codec, precedent) : NULL};
   if (!addressing.task) {
     lua_pushcfunction(L, address_task);
@@ -146,10 +151,10 @@ static void encode_call(lua_State *L, struct codec *codec, struct heading *headi
   heading->label = encoding.label;
 }
 
-/* With the table of the function's witnesses on top, which keeps that alive. */
+/* With what keeps the task alive on top: the table of a function's witnesses, or the name. */
 static void allow_repeats(lua_State *L, struct codec *codec, const struct heading *heading,
                           int function) {
-  struct precedent *precedent = find_precedent(codec, heading, NULL);
+  struct precedent *precedent = find_precedent(codec, heading, given_name(L, function));
   if (!precedent) return;
   precedent->function = lua_topointer(L, function);
   codec_replace_table(L, codec, table_of(codec, precedent));
@@ -171,7 +176,9 @@ OUT_OF_LINE struct task *call_to_task(lua_State *L, struct codec *codec, struct 
   heading->search_path = may_load ? codec->search_path : NULL;
   struct task *task = enclose(L, codec, heading, first, &payload);
   lua_settop(L, witnesses);
-  if (is_encoded) allow_repeats(L, codec, heading, first);
+  bool is_brief_name = given_name(L, first) && message_owns_nothing(&payload);
+  if (is_brief_name) lua_pushvalue(L, first);
+  if (is_encoded || is_brief_name) allow_repeats(L, codec, heading, first);
   lua_settop(L, top);
   return task;
 }
@@ -195,8 +202,10 @@ struct task *call_repeat(lua_State *L, struct codec *codec, const struct heading
   if (!precedent) return NULL;
   const struct heading *kept = &precedent->envelope->heading;
   struct message payload = {0};
-  if (!transfer_encode_inline(L, first + 1, last - first, &payload)) return NULL;
-  bool is_same = frozen_is_current(L, codec, kept->function, table_of(codec, precedent)) &&
+  int first_sent = kept->function ? first + 1 : first;
+  if (!transfer_encode_inline(L, first_sent, last - first_sent + 1, &payload)) return NULL;
+  bool is_same = (!kept->function ||
+                  frozen_is_current(L, codec, kept->function, table_of(codec, precedent))) &&
                  (!kept->search_path || search_path_is(codec, kept->search_path));
   if (!is_same) forget_function(L, codec, precedent);
   struct task *task = is_same ? task_after(codec, precedent) : NULL;

@@ -26,7 +26,8 @@ enum codec_table {
   TABLE_SHARED,         /* parcel -> its value here, and a keeper; see transfer/shared.c */
   TABLE_LENT,           /* loan -> its string, and the string's address -> the loan */
   TABLE_LAST_THAWED,    /* no table, but the function of `last_thawed` */
-  TABLE_PRECEDENTS, /* for each of `precedents` that has a function, the table of its witnesses */
+  TABLE_LAST_RECORD,    /* and its record */
+  TABLE_PRECEDENTS, /* for each of `precedents` that has a function, its witnesses or the name */
   TABLE_ERROR_METATABLE = TABLE_PRECEDENTS + PRECEDENTS,
   TABLE_ENVIRONMENT_METATABLE,
   TABLE_LOADED,
@@ -57,7 +58,7 @@ struct sighting {
 struct precedent {
   struct envelope *envelope; /* kept, or NULL */
   unsigned spare_holds;      /* on that, for tasks to come */
-  const void *function; /* NULL unless that is frozen, and its arguments fitted into the task */
+  const void *function; /* a frozen one or a name, whose arguments fitted into the task; or NULL */
 };
 
 struct codec {
@@ -82,10 +83,10 @@ struct codec {
   const void *running_function;
   struct code *running_code;
 
-  /* The id of the last frozen function that ran here and needs no witness; or 0. */
+  /* The id of the last frozen function that ran here, or 0. */
   uint64_t last_thawed;
-  bool last_thawed_names_modules; /* then that only holds inside the task that sent it */
-  unsigned epoch;                 /* what was frozen in an earlier one is not used again */
+  bool last_thawed_has_witnesses[2]; /* for a sender to ask, and for a receiver */
+  unsigned epoch;                    /* what was frozen in an earlier one is not used again */
   struct sighting sightings[SIGHTING_SLOTS];
 
   struct precedent precedents[PRECEDENTS];

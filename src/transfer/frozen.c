@@ -154,19 +154,32 @@ static void thaw(lua_State *L, struct codec *codec, const struct frozen *frozen)
   codec_remember(L, codec, TABLE_THAWED);
 }
 
-/* With the function on top. */
+/* With the record, its table and the function on top. */
 static void remember_thawed(lua_State *L, struct codec *codec, uint64_t id,
                             const struct frozen *own) {
+  lua_pushvalue(L, -3);
+  codec_replace_table(L, codec, TABLE_LAST_RECORD);
   lua_pushvalue(L, -1);
   codec_replace_table(L, codec, TABLE_LAST_THAWED);
   codec->last_thawed = id;
-  codec->last_thawed_names_modules = own->witnesses.list.size > 0;
+  codec->last_thawed_has_witnesses[false] = own->witnesses.for_sender > 0;
+  codec->last_thawed_has_witnesses[true] = own->witnesses.list.size > 0;
+}
+
+static OUT_OF_LINE bool is_last_current(lua_State *L, const struct codec *codec, bool is_receiver) {
+  int top = lua_gettop(L);
+  codec_push_table(L, codec, TABLE_LAST_RECORD);
+  bool is_current = open_record(L, codec, is_receiver) != NULL;
+  lua_settop(L, top);
+  return is_current;
 }
 
 bool frozen_push_last(lua_State *L, const struct codec *codec, const struct frozen *frozen,
                       bool keeps_modules) {
   if (frozen->id != codec->last_thawed) return false;
-  if (codec->last_thawed_names_modules && !keeps_modules) return false;
+  if (codec->last_thawed_has_witnesses[!keeps_modules] &&
+      !is_last_current(L, codec, !keeps_modules))
+    return false;
   codec_push_table(L, codec, TABLE_LAST_THAWED);
   return true;
 }
@@ -180,12 +193,12 @@ void frozen_push(lua_State *L, struct codec *codec, const struct frozen *frozen,
   const struct frozen *own = open_record(L, codec, !keeps_modules);
   if (own) {
     lua_rawgeti(L, -1, 1);
-    if (own->witnesses.for_sender == 0 && (keeps_modules || own->witnesses.list.size == 0))
-      remember_thawed(L, codec, frozen->id, own);
+    remember_thawed(L, codec, frozen->id, own);
     lua_copy(L, -1, place);
     lua_settop(L, place);
   } else {
     lua_settop(L, place - 1);
+    codec->last_thawed = 0;
     thaw(L, codec, frozen);
   }
 }

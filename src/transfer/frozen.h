@@ -37,6 +37,6 @@ void frozen_forget(lua_State *L, struct codec *codec, int index);
 void frozen_push(lua_State *L, struct codec *codec, const struct frozen *frozen,
                  bool keeps_modules);
 
-/* The same if that takes no work, and otherwise returns false. Never raises. */
+/* The same if it is the one that ran last, and otherwise returns false. Never raises. */
 bool frozen_push_last(lua_State *L, const struct codec *codec, const struct frozen *frozen,
                       bool keeps_modules);

@@ -129,8 +129,7 @@ bool witnesses_agree(lua_State *L, const struct witnesses *witnesses, bool is_re
   int top = anchor;
   int container = 0;
   int slot = 0;
-  bool agree = true;
-  luaL_checkstack(L, 2 * count + 1, NULL);
+  bool agree = lua_checkstack(L, 2 * count + 1);
   for (; agree && count > 0; count--, witness++) {
     if (witness->is_for_receiver && !is_receiver) continue;
     if (witness->container != container) {

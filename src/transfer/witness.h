@@ -24,5 +24,5 @@ void witness_global(struct encoder *encoder, int environment, const struct code_
 /* With a name on top, as transfer/exports.h has them. Only a receiver's copy depends on these. */
 void witness_name(struct encoder *encoder);
 
-/* With the table on top that the encoder left. */
+/* With the table on top that the encoder left. Never raises: without memory, they disagree. */
 bool witnesses_agree(lua_State *L, const struct witnesses *witnesses, bool is_receiver);
