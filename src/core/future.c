@@ -7,6 +7,12 @@
 #include "core/pool.h"
 #include "core/report.h"
 
+/* Each look at a future takes its cache line from the worker. A thread that has made later ones is
+ * collecting a run of results, and does better to let the worker get ahead. */
+#define TINY_TASK (MICROSECOND / 10)
+#define MOST_LEAD 32
+static _Thread_local uint16_t futures_made;
+
 static alignas(CACHE_LINE) struct latch graph_latch;
 
 /* Edges whose source has settled, in the frame of the outermost announcement on this thread.
@@ -22,6 +28,7 @@ void future_reset_after_fork(void) { graph_latch = (struct latch){0}; }
 
 void future_init(struct future *future, const struct future_type *type) {
   object_init(future, &type->object);
+  future->serial = ++futures_made;
   list_init(&future->sleepers);
   list_init(&future->dependents);
   list_init(&future->unobserved);
@@ -253,15 +260,25 @@ bool future_enlist(struct future *future, struct sleeper *sleeper) {
   return true;
 }
 
-static bool has_settled(void *future, int64_t elapsed) {
-  (void)elapsed;
-  return future_is_settled(future);
+struct spin {
+  const struct future *future;
+  int64_t interval;
+  int64_t next_look;
+};
+
+static bool has_settled(void *context, int64_t elapsed) {
+  struct spin *spin = context;
+  if (elapsed < spin->next_look) return false;
+  spin->next_look = elapsed + spin->interval;
+  return future_is_settled(spin->future);
 }
 
 bool future_spin(struct future *future, int64_t deadline) {
   struct pool *pool = future->pool;
   if (pool) pool_expect_result(pool);
-  return wait_spin(deadline, has_settled, future);
+  uint16_t later = (uint16_t)(futures_made - future->serial);
+  int64_t interval = (later < MOST_LEAD ? later : MOST_LEAD) * TINY_TASK;
+  return wait_spin(deadline, has_settled, &(struct spin){future, interval, interval});
 }
 
 enum wait_result future_wait(struct future *future, const struct wait *wait) {

@@ -53,6 +53,7 @@ struct future {
   atomic_uint state;
   atomic_bool observed;
   bool reports_at_once;
+  uint16_t serial; /* among those that its thread made; only a hint */
   struct failure *failure;
   struct future *donor;        /* where the result is, if not here */
   _Atomic(struct pool *) pool; /* kept; NULL for promises and combinations */

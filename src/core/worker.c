@@ -10,8 +10,9 @@
 #define BRISK_BACKLOG_AGE (200 * MICROSECOND)
 
 /* Every look at the inbox takes its cache line from the submitter, so the spinner lets a run of
- * tasks gather first, unless someone is waiting. */
-#define GATHER_TIME (10 * MICROSECOND)
+ * tasks gather first, unless someone is waiting. The runs grow for as long as nobody does. */
+#define SHORTEST_GATHERING (2 * MICROSECOND)
+#define LONGEST_GATHERING (16 * MICROSECOND)
 
 /* After a long wait for its last task, a worker spins only as long as a round trip needs. */
 #define LONG_REST (400 * MICROSECOND)
@@ -27,6 +28,7 @@ struct turn {
   enum step step;
   int64_t now;
   int64_t wake_time;
+  int64_t gathering;
   uint64_t last_order; /* of the newest task, when the worker last looked at the inbox */
   bool was_lookout;
   bool has_rested_long;
@@ -133,6 +135,8 @@ static enum step plan_rest(struct worker *worker, struct turn *turn) {
   if (turn->wake_time <= turn->now) return STEP_TRIM;
   if (turn->step == STEP_RUN && !pool->spinner && wait_may_spin()) {
     pool->spinner = worker;
+    if (atomic_load_explicit(&pool->hurry, memory_order_relaxed))
+      turn->gathering = SHORTEST_GATHERING;
     atomic_store_explicit(&pool->hurry, false, memory_order_relaxed);
     set_searching(worker, true);
     return STEP_SPIN;
@@ -231,6 +235,7 @@ static void run(struct worker *worker, struct turn *turn) {
 
 struct spin {
   struct pool *pool;
+  int64_t interval;
   int64_t next_look;
 };
 
@@ -238,7 +243,7 @@ static bool sees_work(void *context, int64_t elapsed) {
   struct spin *spin = context;
   if (atomic_load_explicit(&spin->pool->hurry, memory_order_acquire)) return true;
   if (elapsed < spin->next_look) return false;
-  spin->next_look = elapsed + GATHER_TIME;
+  spin->next_look = elapsed + spin->interval;
   return atomic_load_explicit(&spin->pool->inbox.length, memory_order_relaxed) > 0;
 }
 
@@ -252,7 +257,8 @@ static void trim(struct worker *worker) {
 static void rest(struct worker *worker, struct turn *turn) {
   if (turn->step == STEP_SPIN) {
     /* A hurry can be for a task that another worker has; the spin then starts over. */
-    struct spin spin = {worker->pool, GATHER_TIME};
+    struct spin spin = {worker->pool, turn->gathering, turn->gathering};
+    turn->gathering = earlier(2 * turn->gathering, LONGEST_GATHERING);
     int64_t deadline =
         earlier(turn->wake_time, turn->has_rested_long ? turn->now + SHORT_SPIN : NEVER);
     if (wait_spin(deadline, sees_work, &spin)) turn->step = STEP_RUN;
@@ -265,7 +271,7 @@ static void rest(struct worker *worker, struct turn *turn) {
 }
 
 void worker_serve(struct worker *worker) {
-  struct turn turn = {.step = STEP_RUN, .now = platform_now()};
+  struct turn turn = {.step = STEP_RUN, .now = platform_now(), .gathering = SHORTEST_GATHERING};
   worker->idle_since = turn.now;
   worker->has_garbage = true;
   for (;;) {
