@@ -147,6 +147,51 @@ describe("a stage", function()
     assert.resolves_to(stage, 2)
   end)
 
+  describe("attached after its source's pool has been collected", function()
+    local function orphan(name, gate)
+      local future = luapool.single({ name = name }):submit(gate.get, gate)
+      collectgarbage()
+      collectgarbage()
+      return future
+    end
+
+    it("runs on that pool while it has work", function()
+      local gate = luapool.promise()
+      local source = orphan("collected-busy", gate)
+      assert.equal("shutdown", luapool.pool("collected-busy"):state())
+      local stage = source:and_then(increment):and_then(pool_name)
+      gate:resolve(1)
+      assert.resolves_to(stage, "collected-busy")
+    end)
+
+    it("runs on the common pool once that one has ended", function()
+      local gate = luapool.promise()
+      local source = orphan("collected-idle", gate)
+      local collected = luapool.pool("collected-idle")
+      gate:resolve(1)
+      assert.is_true(collected:await_termination(helpers.PATIENCE))
+      assert.resolves_to(source:and_then(increment), 2)
+      assert.resolves_to(source:and_then(pool_name), "common")
+    end)
+
+    it("runs wherever in the pool's ending it comes", function()
+      for i = 1, 200 do
+        local source = luapool.single():submit(increment, i)
+        collectgarbage()
+        assert.resolves_to(source:and_then(increment):and_then(increment), i + 3)
+      end
+    end)
+
+    it("is still rejected if the program had shut the pool down", function()
+      local ended = luapool.single()
+      local source = ended:submit(increment, 1)
+      ended:shutdown()
+      ended = nil -- luacheck: ignore 311
+      collectgarbage()
+      assert.equal("rejected", helpers.raised(source.and_then, source, increment).kind)
+    end)
+  end)
+
   it("is rejected by a pool that has already shut down", function()
     local source = pool:submit(increment, 1)
     pool:close()

@@ -18,6 +18,16 @@ static struct target choose_target(lua_State *L, const struct handle *handle) {
   return target;
 }
 
+/* Whether a program works must not depend on when the collector finds the pool of its future. */
+static OUT_OF_LINE enum admission attach_to_common(lua_State *L, const struct handle *source,
+                                                   struct task *task) {
+  struct interpreter *interpreter = interpreter_at(source);
+  if (!task_redirect(task, push_common_pool(L, interpreter))) raise_out_of_memory(L);
+  enum admission admission = stage_attach(task, source->object, interpreter->worker);
+  lua_pop(L, 1);
+  return admission;
+}
+
 static int add_stage(lua_State *L, enum task_stage stage) {
   const struct handle *handle = check_self_handle(L, OBJECT_FUTURE);
   lua_settop(L, 3);
@@ -25,6 +35,8 @@ static int add_stage(lua_State *L, enum task_stage stage) {
   struct task *task = push_task(L, &target, 2, 2);
   task->stage = stage;
   enum admission admission = stage_attach(task, handle->object, target.interpreter->worker);
+  if (admission != ADMITTED && lua_isnil(L, 3) && target.pool->is_abandoned)
+    admission = attach_to_common(L, handle, task);
   if (admission != ADMITTED) apply_policy(L, task, POLICY_ABORT, admission);
   return return_unused(L);
 }

@@ -171,7 +171,8 @@ void pool_add_deferred(struct pool *pool, struct task *task) {
 
 enum admission pool_defer(struct pool *pool, struct task *task, const struct worker *submitter) {
   latch_close(&pool->inbox.lock);
-  bool accepts = pool_accepts_from(pool, submitter);
+  bool accepts = pool_accepts_from(pool, submitter) ||
+                 (pool->is_abandoned && pool_state(pool) == POOL_SHUTDOWN);
   if (accepts) pool_add_deferred(pool, task);
   latch_open(&pool->inbox.lock);
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;

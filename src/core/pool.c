@@ -9,7 +9,11 @@ const char *pool_state_name(enum pool_state state) {
   return names[state];
 }
 
-static void abandon(void *pool) { pool_shutdown(pool); }
+static void abandon(void *object) {
+  struct pool *pool = object;
+  if (pool_state(pool) == POOL_RUNNING) pool->is_abandoned = true;
+  pool_shutdown(pool);
+}
 
 static void destroy(void *object) {
   struct pool *pool = object;

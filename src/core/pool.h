@@ -115,6 +115,7 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
   atomic_bool wants_forks;       /* a new fork would have someone to run it */
   atomic_bool has_forked;
   atomic_bool is_supervised;
+  atomic_bool is_abandoned; /* nobody shut it down but the loss of its last handle */
   char name[POOL_NAME_SIZE];
   struct link registry;
   bool is_remembered;
@@ -234,7 +235,8 @@ enum admission pool_run_on_own_worker(struct worker *worker, struct task *task, 
 enum admission pool_broadcast(struct pool *pool, const struct worker *submitter,
                               struct task *(*make)(void *context), void *context);
 
-/* Accepts a task now, to be queued by pool_release_deferred whatever the capacity. */
+/* Accepts a stage now, to be queued by pool_release_deferred whatever the capacity. An abandoned
+ * pool does so for as long as it still has work. */
 enum admission pool_defer(struct pool *pool, struct task *task, const struct worker *submitter);
 void pool_release_deferred(struct task *task, struct future *input);
 
