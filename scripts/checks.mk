@@ -70,7 +70,7 @@ sanitize-address: $(BUILD)/lua-asan
 	$(call sanitized,address,$(ADDRESS)) test LUA=$(abspath $<) LUAPOOL_TEST_SANITIZER=address \
 	  ASAN_OPTIONS=detect_leaks=1:allocator_may_return_null=1 RUNNER='setarch -R'
 sanitize-thread: $(BUILD)/lua-tsan
-	$(call sanitized,thread,-fsanitize=thread) test \
+	$(call sanitized,thread,-fsanitize=thread -DLUAPOOL_THREAD_SANITIZER) test \
 	  LUA=$(abspath $<) SHIM=$(abspath $<)-shim.so LUAPOOL_TEST_SANITIZER=thread \
 	  TSAN_OPTIONS=$(THREAD_OPTIONS) RUNNER='setarch -R'
 

@@ -98,17 +98,15 @@ function check.option_complaint(name, value, rules)
   return ("unknown option '%s' (known: %s)"):format(core.printable(tostring(name)), known)
 end
 
----Returns a checked copy; nil stands for no options.
+---Returns a checked copy.
 ---@param call string
 ---@param options any
 ---@param rules table<string, luapool.Rule>
 ---@return table<string, any>
-function check.options(call, options, rules)
+function check.given_options(call, options, rules)
   local copy = {}
-  if options ~= nil then
-    check.value(call, "the options", options, check.table)
-  end
-  for name, value in pairs(options or copy) do
+  check.value(call, "the options", options, check.table)
+  for name, value in pairs(options) do
     local rule = rules[name]
     if not rule or rule(value) then
       core.check_dot(options, call)
@@ -117,6 +115,15 @@ function check.options(call, options, rules)
     copy[name] = value
   end
   return copy
+end
+
+---The same, where nil stands for no options.
+---@param call string
+---@param options any
+---@param rules table<string, luapool.Rule>
+---@return table<string, any>
+function check.options(call, options, rules)
+  return options == nil and {} or check.given_options(call, options, rules)
 end
 
 ---A table of options within an option, or false for none.

@@ -67,7 +67,7 @@ end
 ---@param emit luapool.Emit
 local function outcomes(stats, emit)
   for _, outcome in ipairs({ "done", "failed", "cancelled" }) do
-    emit(stats[outcome], label("outcome", outcome))
+    emit(stats[outcome], ',outcome="' .. outcome .. '"')
   end
 end
 
@@ -112,38 +112,39 @@ local function snapshots(pools)
   return list
 end
 
----@param lines string[]
 ---@param name string
 ---@param kind string
 ---@param help string
-local function add_heading(lines, name, kind, help)
-  lines[#lines + 1] = ("# HELP luapool_%s %s\n# TYPE luapool_%s %s\n"):format(
-    name,
-    help,
-    name,
-    kind
-  )
+---@return string
+local function heading(name, kind, help)
+  return ("# HELP luapool_%s %s\n# TYPE luapool_%s %s\n"):format(name, help, name, kind)
+end
+
+local CLOCK = heading(
+  "clock_seconds",
+  "gauge",
+  "The machine's monotonic clock when this was taken."
+) .. "luapool_clock_seconds %.3f\n"
+
+local HEADINGS = {}
+for i, family in ipairs(FAMILIES) do
+  HEADINGS[i] = heading(table.unpack(family))
 end
 
 ---@param pools luapool.Pool[]
 ---@return string
 function metrics.of(pools)
-  local lines, all = {}, snapshots(pools)
-  add_heading(lines, "clock_seconds", "gauge", "The machine's monotonic clock when this was taken.")
-  lines[#lines + 1] = ("luapool_clock_seconds %.3f\n"):format(core.now())
-  for _, family in ipairs(FAMILIES) do
-    local name, kind, help, collect = table.unpack(family)
-    add_heading(lines, name, kind, help)
+  local all = snapshots(pools)
+  local lines, name, pool_labels = { CLOCK:format(core.now()) }, "", ""
+  local function emit(value, labels, suffix)
+    local format = "luapool_%s%s{%s%s} %s\n"
+    lines[#lines + 1] = format:format(name, suffix or "", pool_labels, labels or "", number(value))
+  end
+  for i, family in ipairs(FAMILIES) do
+    name, lines[#lines + 1] = family[1], HEADINGS[i]
     for _, pool in ipairs(all) do
-      collect(pool.stats, function(value, labels, suffix)
-        lines[#lines + 1] = ("luapool_%s%s{%s%s} %s\n"):format(
-          name,
-          suffix or "",
-          pool.labels,
-          labels or "",
-          number(value)
-        )
-      end)
+      pool_labels = pool.labels
+      family[4](pool.stats, emit)
     end
   end
   return table.concat(lines)

@@ -75,8 +75,7 @@ end
 ---@param options luapool.TaskOptions
 ---@return luapool.TaskOptions
 function view.settings(earlier, options)
-  check.value("with", "the options", options, check.table)
-  local checked = check.options("with", options, view.rules)
+  local checked = check.given_options("with", options, view.rules)
   local settings = earlier and view.overlay(earlier, checked) or checked
   settings.identity = nil
   if options.context then

@@ -220,6 +220,7 @@ int main(int count, char **arguments) {
   fflush(stdout);
   struct host *host = host_open();
   require(host && timer_prepare() == 0, "the host opens");
+  contend_for_latch();
   long done = 0;
   for (; done < wanted; done += (long)THREADS * ROUND) play_round(host, &seed);
   host_close(host);

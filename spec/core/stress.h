@@ -23,3 +23,4 @@ extern atomic_uint failing_starts;
 struct task *job_new(struct pool *pool, struct task_options *options, enum behaviour behaviour,
                      int depth);
 void require(bool holds, const char *promise);
+void contend_for_latch(void);

@@ -8,7 +8,7 @@ struct view {
   const void *seal; /* quicker to check than its metatable */
   const struct handle *pool;
   const struct handle *options;
-  const struct handle *context;
+  const struct handle *context; /* optional */
 };
 
 enum { VIEW_POOL = 1, VIEW_SETTINGS, VIEW_OPTIONS, VIEW_CONTEXT };
@@ -25,7 +25,7 @@ bool test_target(lua_State *L, int index, struct target *target) {
   *target =
       (struct target){.interpreter = interpreter_at(handle), .pool = handle_object(L, handle)};
   if (view) target->options = view->options->object;
-  if (view) target->context = view->context->object;
+  if (view && view->context) target->context = view->context->object;
   return true;
 }
 
@@ -74,9 +74,8 @@ static void destroy_context(void *context) { message_clear(&((struct context *)c
 static void push_context(lua_State *L, int settings, int text_index) {
   static const struct object_type type = {.destroy = destroy_context};
   size_t size;
-  const char *text = luaL_optlstring(L, text_index, NULL, &size);
+  const char *text = luaL_checklstring(L, text_index, &size);
   void **keeper = keeper_new(L);
-  if (!text) return;
   struct context *context = *keeper = allocated(L, object_new(&type, sizeof *context + size + 1));
   memcpy(context->text, text, size);
   lua_getfield(L, settings, "context");
@@ -108,7 +107,10 @@ static int new_view(lua_State *L) {
   keep(L, VIEW_SETTINGS);
   push_options(L, 2);
   view->options = keep(L, VIEW_OPTIONS);
-  push_context(L, 2, 3);
+  if (lua_isnil(L, 3))
+    lua_pushnil(L);
+  else
+    push_context(L, 2, 3);
   view->context = keep(L, VIEW_CONTEXT);
   luaL_setmetatable(L, VIEW_TYPE);
   view->seal = &seal;

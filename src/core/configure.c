@@ -26,6 +26,12 @@ static void staff_backlog(struct pool *pool) {
   }
 }
 
+/* Whether an idle worker's reasons to stay are the same under both. */
+static bool keeps_workers_alike(const struct pool_config *left, const struct pool_config *right) {
+  return left->core == right->core && left->max == right->max &&
+         left->keep_alive == right->keep_alive && left->core_timeout == right->core_timeout;
+}
+
 bool pool_configure(struct pool *pool, bool (*change)(struct pool_config *config, void *context),
                     void *context) {
   pool_lock(pool);
@@ -35,9 +41,10 @@ bool pool_configure(struct pool *pool, bool (*change)(struct pool_config *config
   if (applies) {
     replaced = pool->config.handler;
     object_retain(config.handler);
+    bool wakes = !keeps_workers_alike(&pool->config, &config);
     pool->config = config;
     staff_backlog(pool);
-    worker_wake_all(pool); /* their reasons to stay may have changed */
+    if (wakes) worker_wake_all(pool);
   }
   pool_unlock(pool);
   object_release(replaced);
