@@ -148,8 +148,10 @@ describe("a stage", function()
   end)
 
   describe("attached after its source's pool has been collected", function()
-    local function orphan(name, gate)
-      local future = luapool.single({ name = name }):submit(gate.get, gate)
+    local function orphan(name, gate, options)
+      options = options or {}
+      options.name = name
+      local future = luapool.single(options):submit(gate.get, gate)
       collectgarbage()
       collectgarbage()
       return future
@@ -164,12 +166,42 @@ describe("a stage", function()
       assert.resolves_to(stage, "collected-busy")
     end)
 
-    it("runs on the common pool once that one has ended", function()
+    local function outlived(options)
       local gate = luapool.promise()
-      local source = orphan("collected-idle", gate)
+      local source = orphan("collected-idle", gate, options)
       local collected = luapool.pool("collected-idle")
       gate:resolve(1)
       assert.is_true(collected:await_termination(helpers.PATIENCE))
+      return source, collected
+    end
+
+    for option, value in pairs({
+      init = type,
+      before = type,
+      after = type,
+      on_error = type,
+      thread_factory = type,
+      memory_limit = 1 << 24,
+      daemon = true,
+    }) do
+      it(("is rejected with the cause, rather than run without its %s"):format(option), function()
+        local source = outlived({ [option] = value })
+        local err = helpers.raised(source.and_then, source, increment)
+        assert.equal("rejected", err.kind)
+        assert.matches("its last handle was collected", err.message)
+      end)
+    end
+
+    for _, method in ipairs({ "shutdown", "shutdown_now" }) do
+      it(("is rejected after a later %s"):format(method), function()
+        local source, collected = outlived()
+        collected[method](collected)
+        assert.equal("rejected", helpers.raised(source.and_then, source, increment).kind)
+      end)
+    end
+
+    it("runs on the common pool once that one has ended", function()
+      local source = outlived()
       assert.resolves_to(source:and_then(increment), 2)
       assert.resolves_to(source:and_then(pool_name), "common")
     end)

@@ -5,6 +5,7 @@
 #include "binding/setup.h"
 #include "binding/submit.h"
 #include "core/stage.h"
+#include "runtime/driver.h"
 #include "transfer/tracker.h"
 #include "transfer/transfer.h"
 
@@ -18,7 +19,15 @@ static struct target choose_target(lua_State *L, const struct handle *handle) {
   return target;
 }
 
-/* Whether a program works must not depend on when the collector finds the pool of its future. */
+/* The collector can end a future's pool at any time. Common has none of its hooks or limits. */
+static bool can_common_stand_in(const struct pool *pool) {
+  const struct pool_traits *traits = &pool->traits;
+  const struct setup *setup = traits->setup;
+  return pool->is_abandoned && !traits->daemon && !traits->has_thread_factory &&
+         !traits->has_on_error && !setup->has_init && !setup->has_task_hooks &&
+         setup->memory_limit == 0;
+}
+
 static OUT_OF_LINE enum admission attach_to_common(lua_State *L, const struct handle *source,
                                                    struct task *task) {
   struct interpreter *interpreter = interpreter_at(source);
@@ -35,7 +44,7 @@ static int add_stage(lua_State *L, enum task_stage stage) {
   struct task *task = push_task(L, &target, 2, 2);
   task->stage = stage;
   enum admission admission = stage_attach(task, handle->object, target.interpreter->worker);
-  if (admission != ADMITTED && lua_isnil(L, 3) && target.pool->is_abandoned)
+  if (admission != ADMITTED && lua_isnil(L, 3) && can_common_stand_in(target.pool))
     admission = attach_to_common(L, handle, task);
   if (admission != ADMITTED) apply_policy(L, task, POLICY_ABORT, admission);
   return return_unused(L);

@@ -29,7 +29,9 @@ void discard_task(struct task *task, const char *reason) {
 
 static void describe_refusal(char *text, size_t size, struct pool *pool, enum admission refusal) {
   if (refusal == REFUSED_SHUTDOWN) {
-    snprintf(text, size, "pool %s has been shut down, and accepts no more tasks", pool->name);
+    snprintf(
+        text, size, "pool %s has been shut down, and accepts no more tasks%s", pool->name,
+        pool->is_abandoned ? "; its last handle was collected, so keep one in a variable" : "");
     return;
   }
   struct pool_load load = pool_load(pool);

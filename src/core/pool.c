@@ -9,12 +9,6 @@ const char *pool_state_name(enum pool_state state) {
   return names[state];
 }
 
-static void abandon(void *object) {
-  struct pool *pool = object;
-  if (pool_state(pool) == POOL_RUNNING) pool->is_abandoned = true;
-  pool_shutdown(pool);
-}
-
 static void destroy(void *object) {
   struct pool *pool = object;
   host_forget_pool(pool);
@@ -41,7 +35,7 @@ static void init_lists(struct pool *pool) {
 
 struct pool *pool_new(struct host *host, const struct pool_driver *driver,
                       const struct pool_config *config, const struct pool_traits *traits) {
-  static const struct object_type type = {OBJECT_POOL, abandon, destroy};
+  static const struct object_type type = {OBJECT_POOL, pool_abandon, destroy};
   struct pool *pool = memory_aligned(alignof(struct pool), sizeof *pool);
   if (!pool) return NULL;
   memset(pool, 0, sizeof *pool);

@@ -205,6 +205,7 @@ int pool_prestart(struct pool *pool);
 void pool_log_limited(struct pool *pool, enum pool_limit limit, const char *text);
 
 void pool_shutdown(struct pool *pool);
+void pool_abandon(void *pool); /* the same, for the loss of its last hold */
 
 /* Returns how many tasks it stopped. With `stopped`, the unstarted ones that could run elsewhere
  * are added to it as struct stopped_task, oldest first, each with a reference. */

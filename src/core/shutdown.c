@@ -10,8 +10,9 @@ static struct abort_order cancellation(unsigned reach, const char *message) {
 }
 
 /* Under the lock. Returns whether the caller must drop the hold that kept the pool. */
-static bool advance_state(struct pool *pool, enum pool_state state) {
+static bool advance_state(struct pool *pool, enum pool_state state, bool abandons) {
   enum pool_state was = pool_state(pool);
+  pool->is_abandoned = abandons && (was == POOL_RUNNING || pool->is_abandoned);
   if (was < state) pool->state = state;
   sleepers_wake_all(&pool->room_waiters);
   return was == POOL_RUNNING && pool->traits.is_kept;
@@ -41,14 +42,18 @@ size_t pool_cancel_timers(struct pool *pool, bool every_timer) {
   return count;
 }
 
-void pool_shutdown(struct pool *pool) {
+static void shut_down(struct pool *pool, bool abandons) {
   pool_lock(pool);
-  bool was_kept = advance_state(pool, POOL_SHUTDOWN);
+  bool was_kept = advance_state(pool, POOL_SHUTDOWN, abandons);
   bool has_timers = pool->inbox.scheduled > 0;
   pool_unlock(pool);
   if (has_timers) pool_cancel_timers(pool, false);
   if (was_kept) object_drop(pool);
 }
+
+void pool_shutdown(struct pool *pool) { shut_down(pool, false); }
+
+void pool_abandon(void *pool) { shut_down(pool, true); }
 
 static struct task *find_running(struct pool *pool, int64_t started_by) {
   struct task *found = NULL;
@@ -109,7 +114,7 @@ static bool cancel_evicted(struct task *task, struct buffer *stopped) {
 size_t pool_shutdown_now(struct pool *pool, struct buffer *stopped) {
   struct link evicted = LIST_INITIALIZER(evicted);
   pool_lock(pool);
-  bool was_kept = advance_state(pool, POOL_STOP);
+  bool was_kept = advance_state(pool, POOL_STOP, false);
   evict_everything(pool, &evicted);
   pool->settling++;
   pool_unlock(pool);
