@@ -113,6 +113,45 @@ describe("fork and join", function()
     )
   end)
 
+  describe("that a stolen one has made", function()
+    local function while_joined(whole)
+      return forkjoin(2):submit(function()
+        local started = luapool.promise()
+        local stolen = luapool.fork(whole, started)
+        started:get()
+        return stolen:get()
+      end)
+    end
+
+    it("are run by its joiner once it waits for them with all", function()
+      local function meet(own, other)
+        own:resolve(true)
+        return other:get()
+      end
+      local future = while_joined(function(started)
+        started:resolve()
+        local left, right = luapool.promise(), luapool.promise()
+        local parts = { luapool.fork(meet, left, right), luapool.fork(meet, right, left) }
+        return luapool.all(parts):get()
+      end)
+      assert.resolves_to(future, { true, true, n = 2 })
+    end)
+
+    it("are left alone until then, so that a search can still cancel them", function()
+      local function search(started)
+        if not started then
+          return
+        end
+        luapool.fork(search):get()
+        local unwanted = luapool.fork(search)
+        started:resolve()
+        luapool.sleep(0.05)
+        return unwanted:cancel()
+      end
+      assert.resolves_to(while_joined(search), true)
+    end)
+  end)
+
   it("pass a deep failure up unchanged", function()
     local function descend(depth)
       return depth == 0 and error({ code = 7 }) or luapool.fork(descend, depth - 1):get()

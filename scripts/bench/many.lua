@@ -100,20 +100,37 @@ local function add_up(from, to)
   return total
 end
 
-local function fork_join()
+---@param title string
+---@param task function
+local function compare_sum(title, task)
   local count, total = 100000000, 5000000050000000
-  measure.speed_up("serial sum against fork/join", {
+  measure.speed_up(title, {
     serial = function()
       assert(add_up(1, count) == total)
     end,
     parallel = function()
-      assert(pool:invoke(sum, 1, count) == total)
+      assert(pool:invoke(task, 1, count) == total)
     end,
     halves = function()
       local first = pool:submit(add_up, 1, count // 2)
       assert(pool:invoke(add_up, count // 2 + 1, count) + first:get() == total)
     end,
   }, ">= 1.6")
+end
+
+local function uneven_sum(from, to)
+  if to - from <= 20000 then
+    return add_up(from, to)
+  end
+  local mid = from + (to - from) * 3 // 4
+  local parts = { luapool.fork(uneven_sum, from, mid), luapool.fork(uneven_sum, mid + 1, to) }
+  local sums = luapool.all(parts):get()
+  return sums[1] + sums[2]
+end
+
+local function fork_join()
+  compare_sum("serial sum against fork/join", sum)
+  compare_sum("the same, split 3 to 1, with all", uneven_sum)
 end
 
 local function stages()

@@ -1,4 +1,3 @@
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -16,15 +15,13 @@ struct task *job_new(struct pool *pool, struct task_options *options, enum behav
                      int depth) {
   static const struct object_type type = {0};
   struct job *job = object_new(&type, sizeof *job);
-  struct label *label = label_new("job");
-  struct envelope *envelope = envelope_new(
-      &(struct heading){.pool = pool, .label = label, .options = options, .context = job});
+  struct envelope *envelope =
+      envelope_new(&(struct heading){.pool = pool, .options = options, .context = job});
   struct task *task = job && envelope ? task_new(envelope) : NULL;
   if (!task) abort();
   job->behaviour = behaviour;
   job->depth = depth;
   object_release(envelope);
-  object_release(label);
   object_release(options);
   object_release(job);
   return task;
@@ -43,7 +40,6 @@ static void run_child(struct task *task, const struct job *job) {
   if (admission == REFUSED_FULL) admission = pool_run_on_own_worker(worker, child, worker);
   if (admission == ADMITTED) {
     struct wait wait = {NEVER, is_stopped, task, false};
-    if (job->behaviour == BEHAVE_FORK) sched_yield(); /* lets a thief or a helper get there first */
     enum join_result result = worker_join(worker, &child->future, &wait, worker);
     require(result == JOIN_INTERRUPTED || future_is_settled(&child->future),
             "a join ends with its future");

@@ -19,7 +19,7 @@ static struct target choose_target(lua_State *L, const struct handle *handle) {
   return target;
 }
 
-/* The collector can end a future's pool at any time. Common has none of its hooks or limits. */
+/* The collector can end a future's pool at any time. Common lacks what shapes its tasks. */
 static bool can_common_stand_in(const struct pool *pool) {
   const struct pool_traits *traits = &pool->traits;
   const struct setup *setup = traits->setup;

@@ -48,7 +48,7 @@ enum admission worker_fork(struct worker *worker, struct task *task) {
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }
 
-struct task *worker_unlink_fork(struct link *link) {
+static struct task *unlink_fork(struct link *link) {
   list_remove(link);
   task_set_place(task_at(link), PLACE_NONE);
   return task_at(link);
@@ -57,7 +57,7 @@ struct task *worker_unlink_fork(struct link *link) {
 struct task *worker_take_fork(struct worker *worker, bool newest) {
   latch_close(&worker->latch);
   struct link *link = newest ? worker->deque.previous : worker->deque.next;
-  struct task *task = link == &worker->deque ? NULL : worker_unlink_fork(link);
+  struct task *task = link == &worker->deque ? NULL : unlink_fork(link);
   latch_open(&worker->latch);
   return task;
 }
@@ -67,7 +67,7 @@ bool worker_remove_fork(struct task *task) {
   struct worker *owner = task->deque_owner;
   latch_close(&owner->latch);
   bool found = task->place == PLACE_DEQUE;
-  if (found) worker_unlink_fork(&task->link);
+  if (found) unlink_fork(&task->link);
   latch_open(&owner->latch);
   return found;
 }

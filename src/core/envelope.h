@@ -10,7 +10,6 @@
 struct label {
   struct object object;
   const char *text;
-  atomic_bool joins_itself; /* a task of this name has joined a fork of the same name */
 };
 
 struct task_options {

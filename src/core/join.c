@@ -1,12 +1,7 @@
 /* Nested waits. A worker that waits for a future runs the unstarted tasks of its own pool that the
- * future depends on, and no unrelated ones, so that tasks can wait for tasks even on one worker. */
+ * future depends on, and no others, so that tasks can wait for tasks even on one worker. */
 #include "core/needs.h"
-#include "core/recursion.h"
 #include "core/worker.h"
-
-/* Nothing announces a new part of a running fork, so that forking stays cheap. */
-#define SHORTEST_PAUSE (20 * MICROSECOND)
-#define LONGEST_PAUSE (10 * MILLISECOND)
 
 struct join {
   struct worker *worker;
@@ -15,8 +10,6 @@ struct join {
   void *where;
   struct needs needs;
   bool has_announced;
-  bool expects_parts;
-  int64_t pause; /* before it last looked for those */
   enum join_result result;
 };
 
@@ -43,17 +36,8 @@ static bool is_over(const struct join *join) {
   return join->result != JOIN_SETTLED || future_is_settled(join->future);
 }
 
-/* Takes the task's list reference. */
-static void run_taken(struct join *join, struct task *task) {
-  if (task_start(task, join->worker, platform_stamp()))
-    task_run_nested(task, join->worker->pool->driver, join->where);
-  object_release(task);
-  if (join->wait->is_interrupted(join->wait->context)) join->result = JOIN_INTERRUPTED;
-}
-
 static bool try_to_run(struct join *join, struct task *task) {
   struct worker *worker = join->worker;
-  recursion_note_join(worker, task);
   if (future_status(&task->future) != FUTURE_PENDING || task->future.pool != worker->pool)
     return false;
   if (worker->depth >= NESTING_LIMIT) {
@@ -61,7 +45,10 @@ static bool try_to_run(struct join *join, struct task *task) {
     return true;
   }
   if (!take(worker, task)) return false;
-  run_taken(join, task);
+  if (task_start(task, worker, platform_stamp()))
+    task_run_nested(task, worker->pool->driver, join->where);
+  object_release(task);
+  if (join->wait->is_interrupted(join->wait->context)) join->result = JOIN_INTERRUPTED;
   return true;
 }
 
@@ -87,24 +74,6 @@ static bool run_needed(struct join *join) {
     needs_broadcast |= task->pinned;
   }
   return ran || (needs_broadcast && !is_over(join) && run_own_mail(join));
-}
-
-static bool run_part(struct join *join) {
-  struct task *part = NULL;
-  join->expects_parts = false;
-  for (size_t i = 0; i < needs_count(&join->needs) && !part && !is_over(join); i++)
-    part = recursion_take_part(join->worker, needs_task(&join->needs, i), &join->expects_parts);
-  if (part) run_taken(join, part);
-  return part != NULL;
-}
-
-static void rest(struct join *join) {
-  struct wait wait = *join->wait;
-  join->pause = join->pause < LONGEST_PAUSE / 2 ? 2 * join->pause + SHORTEST_PAUSE : LONGEST_PAUSE;
-  if (join->expects_parts) wait.deadline = platform_now() + join->pause;
-  join->worker->rests_in_join = true;
-  if (wait_spin_then_sleep(&wait) == WAIT_INTERRUPTED) join->result = JOIN_INTERRUPTED;
-  join->worker->rests_in_join = false;
 }
 
 /* Under the graph lock. Lets whoever waits for one of this worker's tasks see what that needs in
@@ -133,11 +102,12 @@ static OUT_OF_LINE void help_or_sleep(struct join *join) {
   if (enlisted) needs_find(&join->needs, join->future);
   graph_unlock();
   if (is_watched && !join->has_announced) needs_announce(&join->needs);
-  bool ran = !is_over(join) && (run_needed(join) || run_part(join));
+  bool ran = !is_over(join) && run_needed(join);
   join->has_announced = !ran; /* what ran has shown its own waits in place of this one */
   needs_forget(&join->needs);
-  if (ran) join->pause = 0;
-  if (!ran && !is_over(join)) rest(join);
+  if (!ran && !is_over(join) && wait_spin_then_sleep(join->wait) != WAIT_READY) {
+    join->result = JOIN_INTERRUPTED;
+  }
   graph_lock();
   if (enlisted) list_remove(&for_result.link);
   graph_unlock();

@@ -17,20 +17,6 @@ struct object *message_object(const struct message *message, size_t index) {
   return object;
 }
 
-static bool is_only_data(const struct object *object) {
-  if (!object) return false;
-  enum object_kind kind = object->type->kind;
-  if (kind == OBJECT_SHARE) return !((const struct parcel *)object)->message.has_handles;
-  return kind == OBJECT_INTERNAL || kind == OBJECT_ARRAY;
-}
-
-bool message_is_only_data(const struct message *message) {
-  for (size_t i = 0; i < message->object_count; i++) {
-    if (!is_only_data(message_object(message, i))) return false;
-  }
-  return true;
-}
-
 static bool take_bytes(struct message *message, struct buffer *buffer) {
   if (buffer->size <= MESSAGE_INLINE_SIZE) {
     if (buffer->size > 0) memcpy(message->inline_bytes, buffer->bytes, buffer->size);

@@ -68,9 +68,6 @@ static inline void message_clear(struct message *message) {
   memset(message, 0, offsetof(struct message, inline_bytes));
 }
 
-/* Whether it has no handle through which its receiver could wait for another task. */
-bool message_is_only_data(const struct message *message);
-
 struct object *message_object(const struct message *message, size_t index);
 
 /* Bytes in the process's large messages and arrays, which no Lua collector can see. */

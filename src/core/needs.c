@@ -16,11 +16,8 @@ static struct future *next_source(struct visit *visit) {
 }
 
 static void add(struct needs *needs, struct future *future) {
-  struct task *task = task_of(future);
-  enum future_status status = future_status(future);
-  bool is_needed =
-      task && (status == FUTURE_PENDING || (status == FUTURE_RUNNING && task->deque_owner));
-  void **slot = is_needed ? buffer_extend(&needs->tasks, sizeof *slot) : NULL;
+  void *task = future_status(future) == FUTURE_PENDING ? task_of(future) : NULL;
+  void **slot = task ? buffer_extend(&needs->tasks, sizeof task) : NULL;
   if (slot) *slot = object_retain(task);
 }
 
@@ -51,8 +48,7 @@ void needs_announce(const struct needs *needs) {
   for (size_t i = 0; i < needs_count(needs); i++) {
     const struct task *task = needs_task(needs, i);
     struct pool *pool = task->future.pool;
-    bool has_started = future_status(&task->future) == FUTURE_RUNNING;
-    if (pool == last || task->place == PLACE_DEFERRED || has_started) continue;
+    if (pool == last || task->place == PLACE_DEFERRED) continue;
     last = pool;
     pool_lock(pool);
     sleepers_wake_all(&pool->helpers);

@@ -1,4 +1,4 @@
-/* The unstarted tasks, and the running forks, that a future cannot settle without. */
+/* The unstarted tasks that a future cannot settle without. */
 #pragma once
 
 #include "core/task.h"

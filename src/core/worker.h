@@ -49,7 +49,6 @@ struct worker {
   struct link deque; /* its forks, the newest last */
   struct nested_run *nested;
 
-  atomic_bool rests_in_join;
   atomic_size_t heap_bytes;
   struct tally tally;
 };
@@ -83,7 +82,6 @@ enum admission worker_fork(struct worker *worker, struct task *task);
 struct task *worker_take_fork(struct worker *worker, bool newest);
 struct task *worker_steal(struct worker *thief);
 bool worker_remove_fork(struct task *task);
-struct task *worker_unlink_fork(struct link *link); /* under its deque's latch */
 
 /* Under the pool's lock: finds another worker for the forks that are left, if there are any. */
 void worker_recruit_for_forks(struct pool *pool);

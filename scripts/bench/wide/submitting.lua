@@ -12,6 +12,15 @@ local function compare_pool(title, options, floor)
   compare(title, measure.batch(other, COUNT, increment), floor)
 end
 
+compare(
+  "a function that names a global",
+  measure.batch(pool, COUNT, function(x)
+    return math.abs(x)
+  end),
+  function(x)
+    return math.abs(x)
+  end
+)
 compare("a view with a name", measure.batch(pool:with({ name = "named" }), COUNT, increment))
 compare("a priority", measure.batch(pool:with({ priority = 1 }), COUNT, increment))
 compare("a context", measure.batch(pool:with({ context = { request = 7 } }), COUNT, increment))
