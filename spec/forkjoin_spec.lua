@@ -123,19 +123,37 @@ describe("fork and join", function()
       end)
     end
 
-    it("are run by its joiner once it waits for them with all", function()
-      local function meet(own, other)
-        own:resolve(true)
-        return other:get()
-      end
-      local future = while_joined(function(started)
+    -- The first part ends only after the second, and is under way before the joiner looks.
+    local function with_all(started, block)
+      local second_ran = luapool.channel()
+      local function first()
+        luapool.all({ luapool.fork(math.abs, 1) }):get()
         started:resolve()
-        local left, right = luapool.promise(), luapool.promise()
-        local parts = { luapool.fork(meet, left, right), luapool.fork(meet, right, left) }
-        return luapool.all(parts):get()
-      end)
-      assert.resolves_to(future, { true, true, n = 2 })
-    end)
+        return block(second_ran)
+      end
+      local parts = { luapool.fork(first), luapool.fork(send, second_ran, true) }
+      return luapool.all(parts):get()[1]
+    end
+
+    for name, block in pairs({
+      ["a channel"] = function(channel)
+        return (channel:receive())
+      end,
+      ["a future"] = function(channel)
+        return luapool.common():invoke(channel.receive, channel)
+      end,
+    }) do
+      for depth = 0, 1 do
+        local title = "are run by its joiner if it waits for all, %d deep, beneath a wait for %s"
+        it(title:format(depth, name), function()
+          local future = while_joined(function(started)
+            return depth == 0 and with_all(started, block)
+              or luapool.fork(with_all, started, block):get()
+          end)
+          assert.resolves_to(future, true)
+        end)
+      end
+    end
 
     it("are left alone until then, so that a search can still cancel them", function()
       local function search(started)

@@ -68,7 +68,7 @@ struct future {
   struct link unobserved;
   struct edge *edges;
   size_t edge_count;
-  struct future *awaited; /* what its task is blocked on */
+  struct future *awaited; /* what its task's thread is blocked on */
   uint64_t last_visit;
 
   struct origin origin;

@@ -88,6 +88,16 @@ static bool show_wait(const struct worker *worker, struct future *future) {
   return (states | (worker->task ? worker->task->future.state : 0)) & FUTURE_WATCHED;
 }
 
+/* Under the graph lock. A task that ran a fork at once has no wait of its own on show, and shares
+ * that of the fork. */
+static void replace_joined(const struct worker *worker, struct future *old, struct future *future) {
+  for (const struct nested_run *run = worker->nested; run; run = run->outer) {
+    if (run->task->joined != old) return;
+    run->task->joined = future;
+  }
+  if (worker->task && worker->task->joined == old) worker->task->joined = future;
+}
+
 /* The worker enlists before it looks, so that nothing queued after the look goes unannounced. */
 static OUT_OF_LINE void help_or_sleep(struct join *join) {
   struct pool *pool = join->worker->pool;
@@ -98,6 +108,7 @@ static OUT_OF_LINE void help_or_sleep(struct join *join) {
   pool_unlock(pool);
   graph_lock();
   bool enlisted = future_enlist(join->future, &for_result);
+  replace_joined(join->worker, NULL, join->future);
   bool is_watched = show_wait(join->worker, join->future);
   if (enlisted) needs_find(&join->needs, join->future);
   graph_unlock();
@@ -126,6 +137,7 @@ FLATTENED enum join_result worker_join(struct worker *worker, struct future *fut
   if (pool) pool_expect_result(pool);
   while (!is_over(&join)) help_or_sleep(&join);
   graph_lock();
+  replace_joined(worker, future, NULL);
   show_wait(worker, NULL);
   graph_unlock();
   return join.result;

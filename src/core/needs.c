@@ -8,10 +8,12 @@ struct visit {
 };
 
 static struct future *next_source(struct visit *visit) {
-  const struct future *future = visit->future;
+  struct future *future = visit->future;
   size_t count = future_type(future)->needs_every_source ? future->edge_count : 0;
   size_t index = visit->next_edge++;
   if (index < count) return future->edges[index].source;
+  const struct task *task = task_of(future);
+  if (task && task->joined && index-- == count) return task->joined;
   return index == count ? future->awaited : NULL;
 }
 

@@ -25,7 +25,7 @@ struct task {
   uint64_t order;       /* these two are guarded as `link` is */
   struct worker *deque_owner;
   struct hop *hops;      /* the pools that it was forwarded to */
-  struct waiter *waiter; /* of a runner that is no worker */
+  struct future *joined; /* under the graph lock: what it waits for, whatever runs in that wait */
 
   /* Set before the task is offered. */
   struct message payload;
@@ -51,6 +51,7 @@ struct task {
 
   /* Few tasks need these, so each is only set when it is put to use. */
   struct heap_node rank;
+  struct waiter *waiter; /* of a runner that is no worker */
   struct edge edge;
   struct timer timer; /* this and the rest, once `uses_timer` */
   _Atomic int64_t due_at;
