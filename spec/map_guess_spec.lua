@@ -4,13 +4,7 @@ local helpers = require("spec.support.helpers")
 local luapool = require("luapool")
 local testing = require("luapool.busted")
 
-local function range(count)
-  local list = {}
-  for i = 1, count do
-    list[i] = i
-  end
-  return list
-end
+local range = helpers.range
 
 describe("a map whose task's last list was quick", function()
   local pool

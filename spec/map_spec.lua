@@ -2,13 +2,7 @@ local helpers = require("spec.support.helpers")
 local luapool = require("luapool")
 local testing = require("luapool.busted")
 
-local function range(count)
-  local list = {}
-  for i = 1, count do
-    list[i] = i
-  end
-  return list
-end
+local range = helpers.range
 
 local function double(x)
   return 2 * x

@@ -44,6 +44,14 @@ function helpers.failure(future)
   return err
 end
 
+function helpers.range(count)
+  local list = {}
+  for i = 1, count do
+    list[i] = i
+  end
+  return list
+end
+
 function helpers.read_file(path)
   local file <close> = assert(io.open(path, "rb"))
   return file:read("a")
