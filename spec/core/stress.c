@@ -22,7 +22,8 @@ struct actor {
   int count;
 };
 
-/* Futures that any thread may cancel or chain, whoever made them. */
+/* Futures that any thread may cancel or chain, whoever made them. Like a program's
+ * handles and messages, the list and each of its readers have references of their own. */
 static pthread_mutex_t recent_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct future *recent[RECENT];
 
@@ -30,16 +31,22 @@ static int pick(unsigned *seed, int choices) { return rand_r(seed) % choices; }
 
 static struct wait patiently(void) { return (struct wait){.deadline = platform_now() + PATIENCE}; }
 
+static void set_recent(int place, struct future *future) {
+  pthread_mutex_lock(&recent_lock);
+  struct future *replaced = recent[place];
+  recent[place] = object_retain(future);
+  pthread_mutex_unlock(&recent_lock);
+  object_release(replaced);
+}
+
 static void keep(struct actor *actor, void *future) {
   actor->futures[actor->count++] = future;
-  pthread_mutex_lock(&recent_lock);
-  recent[pick(&actor->seed, RECENT)] = future;
-  pthread_mutex_unlock(&recent_lock);
+  set_recent(pick(&actor->seed, RECENT), future);
 }
 
 static struct future *any_recent(struct actor *actor) {
   pthread_mutex_lock(&recent_lock);
-  struct future *future = recent[pick(&actor->seed, RECENT)];
+  struct future *future = object_retain(recent[pick(&actor->seed, RECENT)]);
   pthread_mutex_unlock(&recent_lock);
   return future;
 }
@@ -102,7 +109,8 @@ static void defer(struct actor *actor, struct pool *pool, struct future *source)
   keep(actor, task);
 }
 
-static void combine(struct actor *actor, struct future *first, struct future *second) {
+static void combine(struct actor *actor, struct future *first) {
+  struct future *second = any_recent(actor);
   struct gather *gather = gather_new(pick(&actor->seed, 2) ? GATHER_ANY : GATHER_RACE, 2, NULL);
   if (!gather) abort();
   gather->edges[0].source = first;
@@ -111,6 +119,7 @@ static void combine(struct actor *actor, struct future *first, struct future *se
   gather->future.observed = true; /* it has no pool to report to */
   gather_start(gather);
   keep(actor, gather);
+  object_release(second);
 }
 
 static bool choose_sizes(struct pool_config *config, void *seed) {
@@ -136,7 +145,7 @@ static void operate(struct actor *actor) {
   } else if (choice < 950) {
     defer(actor, pool, choice < 930 ? future : NULL);
   } else if (choice < 980) {
-    combine(actor, future, any_recent(actor));
+    combine(actor, future);
   } else if (choice < 990) {
     struct wait wait = patiently();
     require(future_wait(future, &wait) == WAIT_READY, "every future settles");
@@ -149,6 +158,7 @@ static void operate(struct actor *actor) {
   } else {
     pool_shutdown_now(pool, NULL);
   }
+  object_release(future);
 }
 
 static void *act(void *actor) {
@@ -199,12 +209,12 @@ static void play_round(struct host *host, unsigned *seed) {
   static struct actor actors[THREADS];
   struct pool *pools[POOLS] = {random_pool(host, seed), random_pool(host, seed)};
   failing_starts = pick(seed, 8) ? 0 : 3;
-  memset(recent, 0, sizeof recent);
   for (struct actor *actor = actors; actor < actors + THREADS; actor++) {
     *actor = (struct actor){.seed = (unsigned)rand_r(seed), .pools = pools};
     require(pthread_create(&actor->thread, NULL, act, actor) == 0, "the test's threads start");
   }
   for (int i = 0; i < THREADS; i++) pthread_join(actors[i].thread, NULL);
+  for (int i = 0; i < RECENT; i++) set_recent(i, NULL);
   for (int i = 0; i < THREADS; i++) check_futures(&actors[i]);
   for (int i = 0; i < POOLS; i++) check_and_end(pools[i]);
   for (struct actor *actor = actors; actor < actors + THREADS; actor++) {

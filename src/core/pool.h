@@ -220,7 +220,8 @@ size_t pool_interrupt_running(struct pool *pool, const char *message);
 size_t pool_cancel_timers(struct pool *pool, bool every_timer);
 void pool_mark_terminated(struct pool *pool);
 
-/* Admission. A pool that accepts a task takes its own reference. `submitter` is the calling
+/* Admission. A pool that accepts a task takes its own reference, by object_retain_own: any other
+ * thread that can reach the task must have a reference of its own. `submitter` is the calling
  * worker, or NULL. A task that has been cancelled meanwhile counts as admitted. */
 enum admission { ADMITTED, REFUSED_FULL, REFUSED_SHUTDOWN, REFUSED_INTERRUPTED };
 
