@@ -246,21 +246,21 @@ describe("luapool map in a pipeline", function()
     assert.equal("b", child:line())
   end)
 
-  it("prints all the results that come before an item that hangs", function()
+  local function assert_prints_up_to_hang(rest)
     local child <close> = command.start("map -j 2 %s", MOODY)
-    child:send(numbers(1, 500) .. "hang\n")
+    child:send(numbers(1, 500) .. "hang\n" .. rest)
     for i = 1, 500 do
       assert.equal(tostring(i), child:line())
     end
+  end
+
+  it("prints all the results that come before an item that hangs", function()
+    assert_prints_up_to_hang("")
   end)
 
   -- The last item of the input gets a block to itself, so these have more after the one that hangs.
   it("prints the results of a block that still runs", function()
-    local child <close> = command.start("map -j 2 %s", MOODY)
-    child:send(numbers(1, 500) .. "hang\n" .. numbers(501, 3000))
-    for i = 1, 500 do
-      assert.equal(tostring(i), child:line())
-    end
+    assert_prints_up_to_hang(numbers(501, 3000))
   end)
 
   it("prints the results of a later block that still runs with --unordered", function()

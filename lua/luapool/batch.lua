@@ -213,13 +213,13 @@ function Batch:wait()
     or nil
   if self:help() or self.mailbox:wait(timeout) > 0 then
     self.lulls = 0
+    return
   elseif #recallable > 0 then
     self.lulls = recall.from_running(self, recallable) and 0 or self.lulls + 1
-    self:fill()
   else
     self.pacing:widen()
-    self:fill()
   end
+  self:fill()
 end
 
 ---The next chunk to finish, or nil if none is left or none finishes in time.

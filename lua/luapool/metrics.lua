@@ -22,6 +22,12 @@ local QUANTILES = {
   { label("quantile", "1"), "max" },
 }
 
+local OUTCOMES = {
+  { label("outcome", "done"), "done" },
+  { label("outcome", "failed"), "failed" },
+  { label("outcome", "cancelled"), "cancelled" },
+}
+
 ---@param key string
 ---@return fun(stats: luapool.Stats, emit: luapool.Emit)
 local function field(key)
@@ -66,8 +72,8 @@ end
 ---@param stats luapool.Stats
 ---@param emit luapool.Emit
 local function outcomes(stats, emit)
-  for _, outcome in ipairs({ "done", "failed", "cancelled" }) do
-    emit(stats[outcome], ',outcome="' .. outcome .. '"')
+  for _, outcome in ipairs(OUTCOMES) do
+    emit(stats[outcome[2]] --[[@as number]], outcome[1])
   end
 end
 

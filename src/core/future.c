@@ -195,7 +195,7 @@ void future_attach(struct future *future, struct edge *edges, size_t count) {
   struct link settled = LIST_INITIALIZER(settled);
   graph_lock();
   if (watch(future) >= FUTURE_CLAIMED) count = 0;
-  if (count > 0) future->edges = edges;
+  if (count > 0) future->edges = edges; /* or release_sources may be reading it */
   future->edge_count = count;
   for (struct edge *edge = edges; edge < edges + count; edge++) {
     struct future *source = object_retain(edge->source);
@@ -262,15 +262,12 @@ bool future_enlist(struct future *future, struct sleeper *sleeper) {
 
 struct spin {
   const struct future *future;
-  int64_t interval;
-  int64_t next_look;
+  struct looks looks;
 };
 
 static bool has_settled(void *context, int64_t elapsed) {
   struct spin *spin = context;
-  if (elapsed < spin->next_look) return false;
-  spin->next_look = elapsed + spin->interval;
-  return future_is_settled(spin->future);
+  return is_time_to_look(&spin->looks, elapsed) && future_is_settled(spin->future);
 }
 
 bool future_spin(struct future *future, int64_t deadline) {
@@ -278,7 +275,7 @@ bool future_spin(struct future *future, int64_t deadline) {
   if (pool) pool_expect_result(pool);
   uint16_t later = (uint16_t)(futures_made - future->serial);
   int64_t interval = (later < MOST_LEAD ? later : MOST_LEAD) * TINY_TASK;
-  return wait_spin(deadline, has_settled, &(struct spin){future, interval, interval});
+  return wait_spin(deadline, has_settled, &(struct spin){future, {.interval = interval}});
 }
 
 enum wait_result future_wait(struct future *future, const struct wait *wait) {

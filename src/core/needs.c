@@ -13,8 +13,9 @@ static struct future *next_source(struct visit *visit) {
   size_t index = visit->next_edge++;
   if (index < count) return future->edges[index].source;
   const struct task *task = task_of(future);
-  if (task && task->joined && index-- == count) return task->joined;
-  return index == count ? future->awaited : NULL;
+  struct future *joined = task ? task->joined : NULL;
+  if (index == count) return joined ? joined : future->awaited;
+  return joined && index == count + 1 ? future->awaited : NULL;
 }
 
 static void add(struct needs *needs, struct future *future) {

@@ -1,4 +1,4 @@
-/* The one way to block. Only this file knows about deadlines, spinning and interruption.
+/* The one way to block, but for a lock. Only this file knows about deadlines and interruption.
  *
  * A thread enlists a sleeper under the lock of whatever it waits for, unlocks, calls wait_sleep,
  * then locks and looks again. A wake that comes before the sleep is kept, and wakes can be stale.
@@ -50,6 +50,18 @@ bool wait_may_spin(void);
 
 /* Polls for a few microseconds, which is cheaper than a sleep and a wake. */
 bool wait_spin(int64_t deadline, bool (*is_ready)(void *context, int64_t elapsed), void *context);
+
+/* For an `is_ready` whose every look would take a cache line from a busy thread. */
+struct looks {
+  int64_t interval;
+  int64_t last;
+};
+
+static inline bool is_time_to_look(struct looks *looks, int64_t elapsed) {
+  if (elapsed - looks->last < looks->interval) return false;
+  looks->last = elapsed;
+  return true;
+}
 
 /* wait_sleep, after a spin on the thread's own wake. */
 enum wait_result wait_spin_then_sleep(const struct wait *wait);

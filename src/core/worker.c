@@ -235,15 +235,13 @@ static void run(struct worker *worker, struct turn *turn) {
 
 struct spin {
   struct pool *pool;
-  int64_t interval;
-  int64_t next_look;
+  struct looks looks;
 };
 
 static bool sees_work(void *context, int64_t elapsed) {
   struct spin *spin = context;
   if (atomic_load_explicit(&spin->pool->hurry, memory_order_acquire)) return true;
-  if (elapsed < spin->next_look) return false;
-  spin->next_look = elapsed + spin->interval;
+  if (!is_time_to_look(&spin->looks, elapsed)) return false;
   return atomic_load_explicit(&spin->pool->inbox.length, memory_order_relaxed) > 0;
 }
 
@@ -257,7 +255,7 @@ static void trim(struct worker *worker) {
 static void rest(struct worker *worker, struct turn *turn) {
   if (turn->step == STEP_SPIN) {
     /* A hurry can be for a task that another worker has; the spin then starts over. */
-    struct spin spin = {worker->pool, turn->gathering, turn->gathering};
+    struct spin spin = {worker->pool, {.interval = turn->gathering}};
     turn->gathering = earlier(2 * turn->gathering, LONGEST_GATHERING);
     int64_t deadline =
         earlier(turn->wake_time, turn->has_rested_long ? turn->now + SHORT_SPIN : NEVER);

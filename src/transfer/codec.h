@@ -85,8 +85,9 @@ struct codec {
 
   /* The id of the last frozen function that ran here, or 0. */
   uint64_t last_thawed;
-  bool last_thawed_has_witnesses[2]; /* for a sender to ask, and for a receiver */
-  unsigned epoch;                    /* what was frozen in an earlier one is not used again */
+  bool last_asks_sender; /* whether it has witnesses for that side to ask */
+  bool last_asks_receiver;
+  unsigned epoch; /* what was frozen in an earlier one is not used again */
   struct sighting sightings[SIGHTING_SLOTS];
 
   struct precedent precedents[PRECEDENTS];

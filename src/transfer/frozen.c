@@ -162,8 +162,8 @@ static void remember_thawed(lua_State *L, struct codec *codec, uint64_t id,
   lua_pushvalue(L, -1);
   codec_replace_table(L, codec, TABLE_LAST_THAWED);
   codec->last_thawed = id;
-  codec->last_thawed_has_witnesses[false] = own->witnesses.for_sender > 0;
-  codec->last_thawed_has_witnesses[true] = own->witnesses.list.size > 0;
+  codec->last_asks_sender = own->witnesses.for_sender > 0;
+  codec->last_asks_receiver = own->witnesses.list.size > 0;
 }
 
 static OUT_OF_LINE bool is_last_current(lua_State *L, const struct codec *codec, bool is_receiver) {
@@ -177,9 +177,8 @@ static OUT_OF_LINE bool is_last_current(lua_State *L, const struct codec *codec,
 bool frozen_push_last(lua_State *L, const struct codec *codec, const struct frozen *frozen,
                       bool keeps_modules) {
   if (frozen->id != codec->last_thawed) return false;
-  if (codec->last_thawed_has_witnesses[!keeps_modules] &&
-      !is_last_current(L, codec, !keeps_modules))
-    return false;
+  bool has_witnesses = keeps_modules ? codec->last_asks_sender : codec->last_asks_receiver;
+  if (has_witnesses && !is_last_current(L, codec, !keeps_modules)) return false;
   codec_push_table(L, codec, TABLE_LAST_THAWED);
   return true;
 }
