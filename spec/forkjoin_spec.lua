@@ -168,6 +168,28 @@ describe("fork and join", function()
       end
       assert.resolves_to(while_joined(search), true)
     end)
+
+    it("do not hold up its joiner if an error leaves them behind", function()
+      local is_over = luapool.array("u8", 1)
+      local function search(is_root)
+        while not is_root and is_over[1] == 0 do
+          luapool.sleep(0.001)
+        end
+        if is_root then
+          local other = luapool.fork(search)
+          error("found")
+          other:get()
+        end
+      end
+      local future = while_joined(function(started)
+        pcall(search, true)
+        started:resolve()
+        luapool.sleep(0.05)
+        return true
+      end)
+      assert.resolves_to(future, true)
+      is_over[1] = 1
+    end)
   end)
 
   it("pass a deep failure up unchanged", function()

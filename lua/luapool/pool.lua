@@ -54,11 +54,11 @@ function Pool:configure(given)
   check.receiver("configure", self, "pool")
   check.value("configure", "the options", given, check.table)
   for name in pairs(given) do
-    if options.rules[name] and not options.live_rules[name] then
+    if not options.live_rules[name] and options.rules[name] then
       check.raise("configure: %s cannot be changed once the pool is made", name)
     end
   end
-  local checked = options.for_core(check.options("configure", given, options.live_rules))
+  local checked = options.for_core(check.given_options("configure", given, options.live_rules))
   fit_autosize(checked, checked.autosize and core.settings(self).core)
   core.configure(self, checked)
   supervise(self, checked)

@@ -77,10 +77,11 @@ end
 ---@param seconds number
 ---@return string
 function measure.time(seconds)
-  if seconds >= 1e-3 then
-    return (seconds >= 1 and "%.0f ms" or "%.3g ms"):format(seconds * 1e3)
+  if seconds >= 0.9995e-3 then -- three digits round up from there
+    return (seconds >= 0.9995 and "%.0f ms" or "%.3g ms"):format(seconds * 1e3)
   end
-  return seconds >= 1e-6 and ("%.3g us"):format(seconds * 1e6) or ("%.3g ns"):format(seconds * 1e9)
+  return seconds >= 0.9995e-6 and ("%.3g us"):format(seconds * 1e6)
+    or ("%.3g ns"):format(seconds * 1e9)
 end
 
 ---One line of the report. `goal` is like ">= 2" or "<= 1.5".

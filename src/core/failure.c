@@ -55,6 +55,8 @@ void failure_describe(const struct failure_facts *facts, struct buffer *text) {
     if (!value) continue;
     buffer_format(text, ", %s ", places[i].label);
     buffer_add_printable(text, value, strlen(value));
+    if (places[i].field == FIELD_ORIGIN && facts->origin_line > 0)
+      buffer_format(text, ":%d", facts->origin_line);
   }
   buffer_add_text(text, "]");
 }

@@ -32,6 +32,7 @@ struct failure_facts {
   enum failure_kind kind;
   int64_t index; /* the item of a map that failed, or 0 */
   const char *fields[FIELD_COUNT];
+  int origin_line; /* or 0; whoever reads the origin appends it, since few failures are read */
 };
 
 struct failure {

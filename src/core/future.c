@@ -2,7 +2,6 @@
 
 #include <sched.h>
 #include <stdalign.h>
-#include <stdio.h>
 
 #include "core/pool.h"
 #include "core/report.h"
@@ -213,11 +212,10 @@ void future_detach(struct future *future) {
 }
 
 struct failure *future_failure(const struct future *future, struct failure_facts facts) {
-  char origin[ORIGIN_FILE_SIZE + 16];
   struct pool *pool = future->pool;
   if (future->origin.line > 0) {
-    snprintf(origin, sizeof origin, "%s:%d", future->origin.file, future->origin.line);
-    facts.fields[FIELD_ORIGIN] = origin;
+    facts.fields[FIELD_ORIGIN] = future->origin.file;
+    facts.origin_line = future->origin.line;
   }
   if (pool) facts.fields[FIELD_POOL] = pool->name;
   struct failure *failure = failure_new(&facts);

@@ -111,7 +111,7 @@ void gather_start(struct gather *gather) {
   }
   if (gather->count == 0) settle_with_list(gather);
   future_attach(&gather->future, gather->edges, gather->count);
-  if (gather->time_limit == NEVER) return;
+  if (gather->time_limit == NEVER || future_is_settled(&gather->future)) return;
   timer_arm(&gather->timer, gather, time_after(platform_now(), gather->time_limit), time_out, true);
   if (future_status(&gather->future) != FUTURE_PENDING) timer_disarm(&gather->timer);
 }

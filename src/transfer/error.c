@@ -26,10 +26,13 @@ static void push_empty_error(lua_State *L, const struct codec *codec) {
   lua_setmetatable(L, -2);
 }
 
-void error_set_origin(lua_State *L, const struct origin *origin) {
-  if (origin->line <= 0) return;
-  lua_pushfstring(L, "%s:%d", origin->file, origin->line);
+static void set_origin(lua_State *L, const char *file, int line) {
+  lua_pushfstring(L, "%s:%d", file, line);
   lua_setfield(L, -2, "origin");
+}
+
+void error_set_origin(lua_State *L, const struct origin *origin) {
+  if (origin->line > 0) set_origin(L, origin->file, origin->line);
 }
 
 /* Replaces the message on top with an error object. */
@@ -195,10 +198,14 @@ static int decode_error(lua_State *L) {
   return 1;
 }
 
-static void fill_in(lua_State *L, const char *key, const char *text) {
-  bool is_missing = lua_getfield(L, -1, key) == LUA_TNIL;
+static bool is_missing(lua_State *L, const char *key) {
+  int type = lua_getfield(L, -1, key);
   lua_pop(L, 1);
-  if (is_missing) set_text(L, key, text);
+  return type == LUA_TNIL;
+}
+
+static void fill_in(lua_State *L, const char *key, const char *text) {
+  if (text && is_missing(L, key)) set_text(L, key, text);
 }
 
 /* If this state cannot rebuild the raised value, the message stands in for it. */
@@ -220,6 +227,8 @@ void error_push(lua_State *L, struct codec *codec, const struct failure *failure
     push_empty_error(L, codec);
   }
   fill_in(L, "kind", failure_kind_names[facts->kind]);
+  if (facts->origin_line > 0 && is_missing(L, "origin"))
+    set_origin(L, facts->fields[FIELD_ORIGIN], facts->origin_line);
   for (int i = 0; i < FIELD_COUNT; i++) fill_in(L, failure_field_names[i], facts->fields[i]);
   if (facts->index <= 0) return;
   lua_pushinteger(L, facts->index);

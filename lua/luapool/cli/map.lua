@@ -247,7 +247,7 @@ local function start_pool(path, workers)
       worker.state.task = require("luapool.cli.item").load_task(path, source)
     end,
   })
-  common.check_started(pool:submit(luapool.thread_name), path)
+  common.check_started(pool:submit(os.clock), path) -- any task that loads no module
   return pool
 end
 
