@@ -28,6 +28,13 @@ describe("a failure that nobody looked at", function()
     assert.matches("unobserved_spec.lua:%d+$", err.origin)
   end)
 
+  it("is logged with its origin also if no Lua code raised it", function()
+    local report = report_of([[
+      pool:with({ time_limit = 0.001 }):submit(luapool.sleep, 60):wait()
+    ]])
+    assert.matches("%[time_limit, .*, from [^,]*script.lua:1%]", report)
+  end)
+
   it("is reported when its future is collected, and not before", function()
     local pool, reports = reporting()
     local futures = { pool:submit(error, "boom") }

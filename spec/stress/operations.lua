@@ -103,6 +103,40 @@ action(10, function(_, _, _, future)
   future:on_done(identity)
   luapool.dispatch(0.001)
 end)
+action(10, function(pool)
+  local future, outcome = pool:submit(identity, 1), nil
+  coroutine.wrap(function()
+    outcome = { pcall(future.await, future) }
+  end)()
+  luapool.pollable():getfd()
+  local deadline = luapool.now() + helpers.PATIENCE
+  while not outcome do
+    assert(luapool.now() < deadline, "a coroutine was not resumed")
+    luapool.dispatch(1)
+  end
+  assert(table.unpack(outcome))
+  assert(outcome[2] == 1, "await gave a wrong result")
+end)
+action(10, function(pool)
+  local futures, seen = { pool:submit(identity), luapool.common():submit(count_leaves, 2) }, 0
+  for index, future in luapool.as_completed(futures) do
+    assert(future == futures[index] and future:wait(0), "as_completed gave a wrong future")
+    seen = seen + index
+  end
+  assert(seen == 3, "as_completed lost a future")
+end)
+action(3, function(pool)
+  local counted
+  local function progress(done)
+    counted = done
+  end
+  local results, errors = pool:map(
+    assert,
+    { 1, false, 3 },
+    { keep_going = true, progress = progress }
+  )
+  assert(counted == 3 and errors[2] and (errors[3] or results[3] == 3), "a map lost an item")
+end)
 action(3, function(pool)
   return pool:broadcast(identity, 1)
 end)
