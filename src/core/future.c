@@ -12,18 +12,19 @@
 #define MOST_LEAD 32
 static _Thread_local uint16_t futures_made;
 
-static alignas(CACHE_LINE) struct latch graph_latch;
+/* An aligned member pads its struct, which keeps other variables off the line. */
+static struct { alignas(CACHE_LINE) struct latch latch; } graph;
 
 /* Edges whose source has settled, in the frame of the outermost announcement on this thread.
  * Nested ones add to it and return, so a chain of any length settles without recursion. */
 static _Thread_local struct link *announcements;
 static _Thread_local bool may_have_announcements; /* other threads only take edges out */
 
-void graph_lock(void) { latch_close(&graph_latch); }
+void graph_lock(void) { latch_close(&graph.latch); }
 
-void graph_unlock(void) { latch_open(&graph_latch); }
+void graph_unlock(void) { latch_open(&graph.latch); }
 
-void future_reset_after_fork(void) { graph_latch = (struct latch){0}; }
+void future_reset_after_fork(void) { graph.latch = (struct latch){0}; }
 
 void future_init(struct future *future, const struct future_type *type) {
   object_init(future, &type->object);

@@ -39,12 +39,18 @@ static struct heap_node *meld_siblings(struct heap_node *node) {
   return root;
 }
 
+/* Nodes that come in order form a chain, from which each leaves without touching the others. */
 void heap_insert(struct heap *heap, struct heap_node *node) {
   node->child = NULL;
-  heap->first = meld(heap->first, node);
+  if (heap->newest && comes_before(heap->newest, node))
+    meld(heap->newest, node);
+  else
+    heap->first = meld(heap->first, node);
+  heap->newest = node;
 }
 
 void heap_remove(struct heap *heap, struct heap_node *node) {
+  if (node == heap->newest) heap->newest = NULL;
   if (node == heap->first) {
     heap->first = NULL;
   } else {

@@ -14,6 +14,7 @@ struct heap_node {
 
 struct heap {
   struct heap_node *first;
+  struct heap_node *newest; /* NULL once it has left */
 };
 
 void heap_insert(struct heap *heap, struct heap_node *node);

@@ -9,7 +9,7 @@
 #include "core/wait.h"
 
 static struct {
-  struct latch lock;
+  alignas(CACHE_LINE) struct latch lock; /* so the whole shares no line with another variable */
   struct heap heap;
   uint64_t last_order;
   size_t deadlines;
@@ -21,7 +21,7 @@ static struct {
 } timers;
 
 /* Running, and not stopping. Submitters read it without the lock, which workers keep busy. */
-static alignas(CACHE_LINE) atomic_bool is_prepared;
+static atomic_bool is_prepared;
 
 static void unlink_timer(struct timer *timer) {
   heap_remove(&timers.heap, &timer->node);
@@ -125,7 +125,7 @@ void timer_stop(void) {
 
 void timer_reset_after_fork(void) {
   timers.lock = (struct latch){0};
-  timers.heap.first = NULL;
+  timers.heap = (struct heap){0};
   timers.deadlines = 0;
   timers.running = false;
   atomic_store(&is_prepared, false);
