@@ -6,7 +6,9 @@ local MOST_WORKERS = 1024
 
 -- Long enough to hide the cost of a task, short enough to share work out evenly.
 local CHUNK_SECONDS = 0.006
-local LARGEST_CHUNK = 8192
+
+-- A list is in memory already, but an iterator's items are there only because a chunk has them.
+local LARGEST_CHUNK_OF_LIST, LARGEST_CHUNK_OF_ITERATOR = 32768, 8192
 
 -- A pool that can grow needs shorter ones, or computing alone would have it grow.
 local CHUNK_SECONDS_WHILE_GROWING = 0.001
@@ -135,8 +137,9 @@ end
 ---@param seconds number
 ---@param seconds_per_item number
 ---@return integer
-local function fitting(seconds, seconds_per_item)
-  return math.floor(math.max(1, math.min(seconds / (seconds_per_item + 1e-9), LARGEST_CHUNK)))
+function Pacing:fitting(seconds, seconds_per_item)
+  local largest = self.total and LARGEST_CHUNK_OF_LIST or LARGEST_CHUNK_OF_ITERATOR
+  return math.floor(math.max(1, math.min(seconds / (seconds_per_item + 1e-9), largest)))
 end
 
 ---@param count integer
@@ -145,8 +148,8 @@ end
 function Pacing:learn(count, seconds_per_item, sending_seconds)
   local seconds = self:can_widen() and CHUNK_SECONDS_WHILE_GROWING or CHUNK_SECONDS
   local grown = math.max(self.size or 1, 4 * count)
-  self.size = math.min(grown, fitting(math.max(seconds, self.least_seconds), seconds_per_item))
-  self.least_size = fitting(SHORTEST_SECONDS, seconds_per_item + sending_seconds / count)
+  self.size = math.min(grown, self:fitting(math.max(seconds, self.least_seconds), seconds_per_item))
+  self.least_size = self:fitting(SHORTEST_SECONDS, seconds_per_item + sending_seconds / count)
   local spent = count * seconds_per_item + sending_seconds - SECONDS_OF_ANY_CHUNK
   self.timed_items = self.timed_items + count
   self.timed_seconds = self.timed_seconds + math.max(0, spent)

@@ -445,9 +445,18 @@ static int reserve_slots(struct decoder *decoder, int count) {
   return slots;
 }
 
+/* Pushes up to `count` values for as long as they are simple, and returns how many are left. */
+static inline int push_simple_run(lua_State *L, const char **start, int count) {
+  const char *at = *start;
+  for (const char *end; count > 0 && (end = push_simple(L, at)); count--) at = end;
+  *start = at;
+  return count;
+}
+
 static OUT_OF_LINE void push_rest(struct decoder *decoder, int count) {
   int slots = reserve_slots(decoder, count);
-  for (int i = 0; i < count; i++) push_value(decoder);
+  for (int left = count; left > 0; left = push_simple_run(decoder->state, &decoder->at, left - 1))
+    push_value(decoder);
   if (count == 1)
     lua_copy(decoder->state, -1, decoder->base);
   else
@@ -459,11 +468,10 @@ OUT_OF_LINE int transfer_decode(lua_State *L, struct codec *codec, const struct 
                                 enum decoding decoding) {
   static const char nil[] = {TAG_NIL};
   int count = decoding == DECODE_FIRST_RESULT ? 1 : (int)message->value_count;
-  int left = count;
   const char *at = message->value_count > 0 ? message_bytes(message) : nil;
   if (!lua_checkstack(L, count + LUA_MINSTACK))
     luaL_error(L, "stack overflow (too many values to transfer)");
-  for (const char *end; left > 0 && (end = push_simple(L, at)); left--) at = end;
+  int left = push_simple_run(L, &at, count);
   if (left == 0) return count;
   struct frame frames[FIRST_FRAMES];
   struct decoder decoder = {
