@@ -18,18 +18,20 @@ void slice_push(lua_State *L, int list, lua_Integer from, int count) {
   lua_setmetatable(L, -2);
 }
 
-/* With the list on top. Writes items for as long as they are scalars, and returns the next index.
- */
+/* With the list on top. Writes up to a run of items for as long as they are scalars, and returns
+ * the next index. Fetching them all first is quicker than taking turns. */
 static lua_Integer write_scalars(struct encoder *encoder, lua_Integer next, lua_Integer end) {
   lua_State *L = encoder->state;
   int list = lua_gettop(L);
   char *at = encoder_reserve(encoder, (size_t)(end - next) * LARGEST_SCALAR);
-  for (int type; next < end && (type = lua_geti(L, list, next)) < LUA_TSTRING; next++) {
-    at = put_scalar(at, L, -1, type);
-  }
+  int types[RUN_LENGTH];
+  int count = 0;
+  while (next + count < end && (types[count] = lua_geti(L, list, next + count)) < LUA_TSTRING)
+    count++;
+  for (int i = 0; i < count; i++) at = put_scalar(at, L, list + 1 + i, types[i]);
   encoder_commit(encoder, at);
   lua_settop(L, list);
-  return next;
+  return next + count;
 }
 
 bool slice_write(struct encoder *encoder, int index) {
