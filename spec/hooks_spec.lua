@@ -47,6 +47,17 @@ describe("hooks", function()
     assert.same(expected, pools.drain(events))
   end)
 
+  it("are told where their task was submitted", function()
+    local origins = luapool.channel()
+    local pool = testing.pool({
+      before = function(task)
+        origins:send(task.origin)
+      end,
+    })
+    local _, line = pool:invoke(math.abs, 1), debug.getinfo(1, "l").currentline
+    assert.matches("hooks_spec.lua:" .. line .. "$", origins:receive(PATIENCE))
+  end)
+
   for _, hook in ipairs({
     "init",
     "on_exit",

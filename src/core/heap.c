@@ -39,7 +39,7 @@ static struct heap_node *meld_siblings(struct heap_node *node) {
   return root;
 }
 
-/* Nodes that come in order form a chain, from which each leaves without touching the others. */
+/* Nodes that come in order form a chain, so that the first leaves with no pairing of the rest. */
 void heap_insert(struct heap *heap, struct heap_node *node) {
   node->child = NULL;
   if (heap->newest && comes_before(heap->newest, node))

@@ -25,10 +25,7 @@ static void push_description_of(lua_State *L, const struct run *run) {
   lua_setfield(L, -2, "name");
   lua_pushinteger(L, task_priority(task));
   lua_setfield(L, -2, "priority");
-  if (task->future.origin.line > 0) {
-    lua_pushfstring(L, "%s:%d", task->future.origin.file, task->future.origin.line);
-    lua_setfield(L, -2, "origin");
-  }
+  error_set_origin(L, &task->future.origin);
   if (context) {
     transfer_decode(L, &run->interpreter->codec, &context->fields, DECODE_RESULT);
     lua_setfield(L, -2, "context");
