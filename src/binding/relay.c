@@ -6,6 +6,7 @@
 #include "binding/store.h"
 #include "binding/submit.h"
 #include "core/channel.h"
+#include "core/graph.h"
 #include "core/relay.h"
 #include "transfer/shared.h"
 #include "transfer/transfer.h"
@@ -69,7 +70,7 @@ static struct relay *push_relay(lua_State *L, struct future *future) {
   void **keeper = keeper_new(L);
   const struct task *task = task_of(future);
   graph_lock();
-  bool is_forwarded = task && task->stage == STAGE_NONE && future->edge_count > 0;
+  bool is_forwarded = task && task->stage == STAGE_NONE && graph_edge_count(future) > 0;
   *keeper = object_retain(is_forwarded ? future->edges->source : future);
   graph_unlock();
   return relay_of(*keeper);

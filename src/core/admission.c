@@ -178,13 +178,39 @@ enum admission pool_defer(struct pool *pool, struct task *task, const struct wor
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }
 
+/* Under the pool's lock. Returns false if someone has stopped the task. */
+static bool end_deferral(struct pool *pool, struct task *task, struct future *input) {
+  if (task->place != PLACE_DEFERRED || !is_pending(task)) return false;
+  pool_unlink(pool, task);
+  task->input = object_retain(input);
+  task_begin_waiting(task);
+  return true;
+}
+
+/* Under the pool's lock, without the inbox, whose cache line then stays with the submitters. The
+ * stage passes the tasks there, which among several workers have no certain order anyway. */
+static bool release_quietly(struct pool *pool, struct task *task, struct future *input) {
+  bool is_quiet = pool->queues_quietly && list_is_empty(&pool->helpers) && input &&
+                  task->order <= pool->taken_order &&
+                  task_priority(task) == pool->queue.plain_priority;
+  if (!is_quiet || !end_deferral(pool, task, input)) return is_quiet;
+  task->counted = true;
+  task->order = pool->taken_order;
+  tally_add(&pool->tally.counters[TALLY_SUBMITTED], 1);
+  queue_add(&pool->queue, task);
+  if (pool->spinner) pool_hurry(pool);
+  return true;
+}
+
 void pool_release_deferred(struct task *task, struct future *input) {
   struct pool *pool = task->future.pool;
-  pool_lock(pool);
-  if (task->place == PLACE_DEFERRED && is_pending(task)) {
-    pool_unlink(pool, task);
-    task->input = object_retain(input);
-    task_begin_waiting(task);
+  latch_close(&pool->lock);
+  if (release_quietly(pool, task, input)) {
+    latch_open(&pool->lock);
+    return;
+  }
+  pool_take_inbox(pool);
+  if (end_deferral(pool, task, input)) {
     place(pool, task);
     object_release(task); /* never the last reference: the caller has one */
     pool->has_news_for_helpers = true;
@@ -205,7 +231,9 @@ bool pool_unlink(struct pool *pool, struct task *task) {
     case PLACE_NONE: return false;
     case PLACE_QUEUE: queue_remove(&pool->queue, task); return true;
     case PLACE_DEQUE: return worker_remove_fork(task);
-    case PLACE_DEFERRED: pool->inbox.scheduled -= task->schedule != SCHEDULE_NONE; break;
+    case PLACE_DEFERRED:
+      if (task->schedule != SCHEDULE_NONE) pool->inbox.scheduled--;
+      break;
     default: break;
   }
   list_remove(&task->link);

@@ -39,10 +39,10 @@ static void survey_pool(struct survey *survey, struct pool *pool) {
   pool_lock(pool);
   enum pool_state state = pool_state(pool);
   bool is_ending =
-      state != POOL_RUNNING && state != POOL_TERMINATED && list_is_empty(&pool->inbox.deferred);
+      state != POOL_RUNNING && state != POOL_TERMINATED && list_is_empty(&pool->deferred);
   survey->activity += pool->inbox.last_order + state;
   survey->open_pools += pool_state(pool) == POOL_RUNNING;
-  survey->deferred_pools += !list_is_empty(&pool->inbox.deferred);
+  survey->deferred_pools += !list_is_empty(&pool->deferred);
   survey->moving += pool->settling + (pool->inbox.scheduled > 0);
   LIST_EACH (link, &pool->workers) {
     struct worker *worker = worker_at(link);

@@ -1,8 +1,8 @@
 #include "core/future.h"
 
 #include <sched.h>
-#include <stdalign.h>
 
+#include "core/graph.h"
 #include "core/pool.h"
 #include "core/report.h"
 
@@ -11,20 +11,6 @@
 #define TINY_TASK (MICROSECOND / 10)
 #define MOST_LEAD 32
 static _Thread_local uint16_t futures_made;
-
-/* An aligned member pads its struct, which keeps other variables off the line. */
-static struct { alignas(CACHE_LINE) struct latch latch; } graph;
-
-/* Edges whose source has settled, in the frame of the outermost announcement on this thread.
- * Nested ones add to it and return, so a chain of any length settles without recursion. */
-static _Thread_local struct link *announcements;
-static _Thread_local bool may_have_announcements; /* other threads only take edges out */
-
-void graph_lock(void) { latch_close(&graph.latch); }
-
-void graph_unlock(void) { latch_open(&graph.latch); }
-
-void future_reset_after_fork(void) { graph.latch = (struct latch){0}; }
 
 void future_init(struct future *future, const struct future_type *type) {
   object_init(future, &type->object);
@@ -74,7 +60,7 @@ bool future_advance(struct future *future, unsigned from, enum future_status nex
   do {
     if (was) *was = state & FUTURE_STATUS_MASK;
     if (!(STATUS_BIT(state & FUTURE_STATUS_MASK) & from)) return false;
-  } while (!atomic_compare_exchange_weak(&future->state, &state, (state & FUTURE_WATCHED) | next));
+  } while (!atomic_compare_exchange_weak(&future->state, &state, (state & FUTURE_LINKS) | next));
   return true;
 }
 
@@ -105,72 +91,11 @@ enum future_status future_adopt(struct future *future, struct future *source) {
   return status;
 }
 
-/* One atomic step both releases the outcome and reads WATCHED. A watcher sets that bit and reads
- * the status in one step too, so at least one of the two sees the other. */
+/* One atomic step both releases the outcome and reads the links. Whoever sets one of those bits
+ * reads the status in the same step, so at least one of the two sees the other. */
 bool future_publish(struct future *future, enum future_status status) {
   unsigned was = atomic_fetch_xor(&future->state, (unsigned)FUTURE_CLAIMED ^ status);
-  return (was & FUTURE_WATCHED) || (status == FUTURE_FAILED && future->reports_at_once);
-}
-
-static enum future_status watch(struct future *future) {
-  return atomic_fetch_or(&future->state, FUTURE_WATCHED) & FUTURE_STATUS_MASK;
-}
-
-/* Under the graph lock. Returns the edge's source, with a reference. */
-static struct future *use_edge(const struct edge *edge) {
-  struct future *dependent = edge->dependent;
-  if (!future_type(dependent)->has_one_edge) return object_retain(edge->source);
-  dependent->edge_count = 0;
-  if (list_is_empty(&dependent->sleepers) && list_is_empty(&dependent->dependents))
-    atomic_fetch_and(&dependent->state, ~FUTURE_WATCHED);
-  return edge->source;
-}
-
-/* Entered with the graph lock, which it releases. */
-static void announce_first(struct link *edges) {
-  const struct edge *edge = CONTAINER(list_pop(edges), struct edge, link);
-  struct future *dependent = edge->dependent;
-  struct future *source = use_edge(edge);
-  may_have_announcements = !list_is_empty(edges);
-  graph_unlock();
-  future_type(dependent)->source_settled(dependent, source, edge);
-  object_release(source);
-  object_release(dependent);
-}
-
-/* Likewise. */
-static void announce(struct link *edges) {
-  if (announcements) {
-    may_have_announcements |= !list_is_empty(edges);
-    list_splice(announcements, edges);
-    graph_unlock();
-    return;
-  }
-  announcements = edges;
-  bool is_locked = true;
-  while (is_locked && !list_is_empty(edges)) {
-    announce_first(edges);
-    is_locked = may_have_announcements;
-    if (is_locked) graph_lock();
-  }
-  announcements = NULL;
-  if (is_locked) graph_unlock();
-}
-
-/* Under the graph lock. Returns how many sources the caller has to release, without it. */
-static size_t unlink_edges(struct future *future) {
-  size_t count = future->edge_count;
-  future->edge_count = 0;
-  for (size_t i = 0; i < count; i++) {
-    if (list_is_empty(&future->edges[i].link)) continue;
-    list_remove(&future->edges[i].link);
-    object_release(future); /* never the last reference: the caller has one */
-  }
-  return count;
-}
-
-static void release_sources(const struct future *future, size_t count) {
-  for (size_t i = 0; i < count; i++) object_release(future->edges[i].source);
+  return (was & FUTURE_LINKS) || (status == FUTURE_FAILED && future->reports_at_once);
 }
 
 OUT_OF_LINE void future_notify(struct future *future) {
@@ -178,38 +103,12 @@ OUT_OF_LINE void future_notify(struct future *future) {
     report_if_unobserved(future);
   }
   if (future_type(future)->settled) future_type(future)->settled(future);
-  struct link edges = LIST_INITIALIZER(edges);
-  graph_lock();
-  size_t source_count = unlink_edges(future);
-  sleepers_wake_all(&future->sleepers);
-  list_splice(&edges, &future->dependents);
-  announce(&edges);
-  release_sources(future, source_count);
+  graph_detach(future);
+  graph_announce(future);
 }
 
 void future_settle(struct future *future, enum future_status status) {
   if (future_publish(future, status)) future_notify(future);
-}
-
-void future_attach(struct future *future, struct edge *edges, size_t count) {
-  struct link settled = LIST_INITIALIZER(settled);
-  graph_lock();
-  if (watch(future) >= FUTURE_CLAIMED) count = 0;
-  if (count > 0) future->edges = edges; /* or release_sources may be reading it */
-  future->edge_count = count;
-  for (struct edge *edge = edges; edge < edges + count; edge++) {
-    struct future *source = object_retain(edge->source);
-    edge->dependent = object_retain(future);
-    list_append(watch(source) > FUTURE_CLAIMED ? &settled : &source->dependents, &edge->link);
-  }
-  announce(&settled);
-}
-
-void future_detach(struct future *future) {
-  graph_lock();
-  size_t source_count = unlink_edges(future);
-  graph_unlock();
-  release_sources(future, source_count);
 }
 
 struct failure *future_failure(const struct future *future, struct failure_facts facts) {
@@ -253,12 +152,6 @@ bool future_cancel(struct future *future, bool interrupts) {
                       cancellation_message(interrupts));
 }
 
-bool future_enlist(struct future *future, struct sleeper *sleeper) {
-  if (watch(future) > FUTURE_CLAIMED) return false;
-  sleeper_enlist(sleeper, &future->sleepers);
-  return true;
-}
-
 struct spin {
   const struct future *future;
   struct looks looks;
@@ -281,13 +174,9 @@ enum wait_result future_wait(struct future *future, const struct wait *wait) {
   if (future_spin(future, wait->deadline)) return WAIT_READY;
   enum wait_result result = WAIT_READY;
   struct sleeper sleeper;
-  graph_lock();
-  while (result == WAIT_READY && future_enlist(future, &sleeper)) {
-    graph_unlock();
+  while (result == WAIT_READY && graph_enlist(future, &sleeper)) {
     result = wait_sleep(wait);
-    graph_lock();
-    list_remove(&sleeper.link);
+    graph_delist(future, &sleeper);
   }
-  graph_unlock();
   return result == WAIT_TIMEOUT && future_is_settled(future) ? WAIT_READY : result;
 }

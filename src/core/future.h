@@ -1,13 +1,13 @@
-/* A result that arrives later, and the graph of futures that wait for one another.
+/* A result that arrives later.
  *
  *   PENDING <-> RUNNING -> FOLLOWING      any of them -> CLAIMED -> DONE, FAILED or CANCELLED
  *
  * Whoever wins the claim owns the outcome: it fills it in, publishes it, and then, with no lock
- * held, notifies. One process-wide graph lock guards edges and sleepers. A future that nobody
- * waits for never touches it. */
+ * held, notifies those that wait for it (see core/graph.h). */
 #pragma once
 
 #include "core/failure.h"
+#include "core/latch.h"
 #include "core/wait.h"
 
 enum future_status {
@@ -21,7 +21,9 @@ enum future_status {
 };
 
 #define FUTURE_STATUS_MASK 7U
-#define FUTURE_WATCHED 8U /* it may have sleepers, dependents or edges */
+#define FUTURE_WATCHED 8U   /* it may have sleepers or dependents */
+#define FUTURE_ATTACHED 16U /* it keeps its edges' sources, until someone clears this */
+#define FUTURE_LINKS (FUTURE_WATCHED | FUTURE_ATTACHED)
 #define STATUS_BIT(status) (1U << (status))
 
 #define ORIGIN_FILE_SIZE 60
@@ -31,7 +33,7 @@ struct origin {
   char file[ORIGIN_FILE_SIZE];
 };
 
-/* Owned by the dependent. It keeps its source; while linked, it keeps its dependent too. */
+/* Owned by the dependent, which it keeps while it is among its source's `dependents`. */
 struct edge {
   struct link link;
   struct future *source;
@@ -62,20 +64,20 @@ struct future {
 
   void *context; /* NULL, or an object that only the driver reads */
 
-  /* Under the graph lock. */
+  struct latch latch; /* for the next two */
   struct link sleepers;
   struct link dependents;
-  struct link unobserved;
-  struct edge *edges;
+  struct edge *edges; /* these two are fixed while it is ATTACHED */
   size_t edge_count;
+
+  /* Under the graph lock. */
   struct future *awaited; /* what its task's thread is blocked on */
   uint64_t last_visit;
 
+  struct link unobserved; /* see core/report.c */
+
   struct origin origin;
 };
-
-void graph_lock(void);
-void graph_unlock(void);
 
 /* A zeroed, pending future of `size` bytes, or NULL. */
 void *future_new(const struct future_type *type, size_t size);
@@ -134,15 +136,6 @@ bool future_abort(struct future *future, enum future_status status, enum failure
 bool future_cancel(struct future *future, bool interrupts);
 const char *cancellation_message(bool interrupts);
 
-/* Makes `future` depend on each edge's source. Those already settled are announced at once. */
-void future_attach(struct future *future, struct edge *edges, size_t count);
-void future_detach(struct future *future);
-
-/* Under the graph lock. Returns false, and does not enlist, if the future has settled. */
-bool future_enlist(struct future *future, struct sleeper *sleeper);
-
 /* The short wait that comes before a sleep. Returns whether the future has settled. */
 bool future_spin(struct future *future, int64_t deadline);
 enum wait_result future_wait(struct future *future, const struct wait *wait);
-
-void future_reset_after_fork(void);

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "core/graph.h"
+
 static void settle_as(struct gather *gather, struct future *source) {
   if (!future_claim(&gather->future)) return;
   future_settle(&gather->future, future_adopt(&gather->future, source));
@@ -55,7 +57,7 @@ static void settled(struct future *future) {
 static bool has_started(const struct gather *gather) {
   bool found = false;
   graph_lock();
-  for (size_t i = 0; i < gather->future.edge_count; i++) {
+  for (size_t i = 0; i < graph_edge_count(&gather->future); i++) {
     found |= future_status(gather->edges[i].source) != FUTURE_PENDING;
   }
   graph_unlock();
@@ -110,7 +112,7 @@ void gather_start(struct gather *gather) {
     atomic_store(&gather->edges[i].source->observed, true);
   }
   if (gather->count == 0) settle_with_list(gather);
-  future_attach(&gather->future, gather->edges, gather->count);
+  graph_attach(&gather->future, gather->edges, gather->count);
   if (gather->time_limit == NEVER || future_is_settled(&gather->future)) return;
   timer_arm(&gather->timer, gather, time_after(platform_now(), gather->time_limit), time_out, true);
   if (future_status(&gather->future) != FUTURE_PENDING) timer_disarm(&gather->timer);

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "core/graph.h"
+
 #define MOST_REMEMBERED 1000
 
 static struct {
@@ -21,7 +23,7 @@ static void reset_after_fork(void) {
   pthread_mutex_init(&registry.lock, NULL);
   list_init(&registry.pools);
   registry.open_hosts = 0;
-  future_reset_after_fork();
+  graph_reset_after_fork();
   report_reset_after_fork();
   timer_reset_after_fork();
   thread_reset_after_fork();

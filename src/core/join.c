@@ -1,5 +1,6 @@
 /* Nested waits. A worker that waits for a future runs the unstarted tasks of its own pool that the
  * future depends on, and no others, so that tasks can wait for tasks even on one worker. */
+#include "core/graph.h"
 #include "core/needs.h"
 #include "core/worker.h"
 
@@ -25,7 +26,8 @@ static bool can_take(const struct worker *worker, const struct task *task) {
 /* Returns whether the task's list reference is now the caller's. */
 static bool take(struct worker *worker, struct task *task) {
   if (task->place == PLACE_NONE || task->place == PLACE_DEFERRED) return false;
-  if (task->deque_owner == worker && worker_remove_fork(task)) return true;
+  bool is_own_fork = task->place == PLACE_DEQUE && task->deque_owner == worker;
+  if (is_own_fork && worker_remove_fork(task)) return true;
   pool_lock(worker->pool);
   bool taken = can_take(worker, task) && pool_unlink(worker->pool, task);
   pool_unlock(worker->pool);
@@ -106,8 +108,8 @@ static OUT_OF_LINE void help_or_sleep(struct join *join) {
   pool_lock(pool);
   sleeper_enlist(&for_work, &pool->helpers);
   pool_unlock(pool);
+  bool enlisted = graph_enlist(join->future, &for_result);
   graph_lock();
-  bool enlisted = future_enlist(join->future, &for_result);
   replace_joined(join->worker, NULL, join->future);
   bool is_watched = show_wait(join->worker, join->future);
   if (enlisted) needs_find(&join->needs, join->future);
@@ -119,9 +121,7 @@ static OUT_OF_LINE void help_or_sleep(struct join *join) {
   if (!ran && !is_over(join) && wait_spin_then_sleep(join->wait) != WAIT_READY) {
     join->result = JOIN_INTERRUPTED;
   }
-  graph_lock();
-  if (enlisted) list_remove(&for_result.link);
-  graph_unlock();
+  if (enlisted) graph_delist(join->future, &for_result);
   pool_lock(pool);
   list_remove(&for_work.link);
   pool_unlock(pool);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "core/graph.h"
 #include "core/memory.h"
 
 struct mailbox {
@@ -54,7 +55,8 @@ static void cancel_waiting(const struct mailbox *mailbox, bool interrupts) {
   LIST_EACH (link, &mailbox->watches) {
     const struct watch *watch = CONTAINER(link, struct watch, link);
     graph_lock();
-    struct future *source = watch->future.edge_count > 0 ? object_retain(watch->edge.source) : NULL;
+    struct future *source =
+        graph_edge_count(&watch->future) > 0 ? object_retain(watch->edge.source) : NULL;
     graph_unlock();
     if (source) future_cancel(source, interrupts);
     object_release(source);
@@ -71,7 +73,7 @@ void mailbox_close(struct mailbox *mailbox) {
   }
   for (struct link *link; (link = list_pop(&mailbox->watches));) {
     struct watch *watch = CONTAINER(link, struct watch, link);
-    future_detach(&watch->future);
+    graph_detach(&watch->future);
     object_release(watch);
   }
   object_release(mailbox);
@@ -117,7 +119,7 @@ bool mailbox_watch(struct mailbox *mailbox, struct future *future, int64_t ticke
   if (future_is_settled(future))
     source_settled(&watch->future, future, NULL);
   else
-    future_attach(&watch->future, &watch->edge, 1);
+    graph_attach(&watch->future, &watch->edge, 1);
   return true;
 }
 

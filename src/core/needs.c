@@ -1,15 +1,22 @@
 #include "core/needs.h"
 
+#include "core/graph.h"
 #include "core/pool.h"
 
 struct visit {
   struct future *future;
+  size_t edge_count;
   size_t next_edge;
 };
 
+static struct visit visit_of(struct future *future) {
+  bool has_needs = future_type(future)->needs_every_source;
+  return (struct visit){future, has_needs ? graph_edge_count(future) : 0, 0};
+}
+
 static struct future *next_source(struct visit *visit) {
   struct future *future = visit->future;
-  size_t count = future_type(future)->needs_every_source ? future->edge_count : 0;
+  size_t count = visit->edge_count;
   size_t index = visit->next_edge++;
   if (index < count) return future->edges[index].source;
   const struct task *task = task_of(future);
@@ -32,7 +39,8 @@ void needs_find(struct needs *needs, struct future *future) {
   for (struct future *found = future;;) {
     if (found && found->last_visit != needs->stamp && !future_is_settled(found)) {
       found->last_visit = needs->stamp;
-      buffer_add(&stack, &(struct visit){found, 0}, sizeof(struct visit));
+      struct visit visit = visit_of(found);
+      buffer_add(&stack, &visit, sizeof visit);
     }
     if (stack.size == 0 || stack.failed) break;
     struct visit *top = (struct visit *)(stack.bytes + stack.size) - 1;

@@ -66,12 +66,12 @@ bool object_try_retain(void *object) {
 }
 
 static OUT_OF_LINE void destroy(struct object *self) {
-  self->next_dead = dead;
+  self->next = dead;
   dead = self;
   if (destroying) return;
   destroying = true;
   while ((self = dead)) {
-    dead = self->next_dead;
+    dead = self->next;
     if (self->type->destroy) self->type->destroy(self);
     memory_free(self);
   }

@@ -34,7 +34,7 @@ struct object_type {
 struct object {
   _Atomic uint64_t counts; /* holds in the high half, references in the low half */
   const struct object_type *type;
-  struct object *next_dead;
+  struct object *next; /* in one thread's chain of futures to announce, or of the dead */
 };
 
 /* A zeroed object with one reference, or NULL. */

@@ -19,17 +19,10 @@ static void destroy(void *object) {
 }
 
 static void init_lists(struct pool *pool) {
-  struct link *lists[] = {&pool->registry,
-                          &pool->inbox.tasks,
-                          &pool->workers,
-                          &pool->sleepers,
-                          &pool->inbox.deferred,
-                          &pool->room_waiters,
-                          &pool->idle_waiters,
-                          &pool->end_waiters,
-                          &pool->turn_waiters,
-                          &pool->helpers,
-                          NULL};
+  struct link *lists[] = {&pool->registry,     &pool->inbox.tasks,    &pool->workers,
+                          &pool->sleepers,     &pool->inbox.deferred, &pool->deferred,
+                          &pool->room_waiters, &pool->idle_waiters,   &pool->end_waiters,
+                          &pool->turn_waiters, &pool->helpers,        NULL};
   for (struct link **list = lists; *list; list++) list_init(*list);
 }
 
@@ -55,6 +48,8 @@ struct pool *pool_new(struct host *host, const struct pool_driver *driver,
 void pool_take_inbox(struct pool *pool) {
   struct inbox *inbox = &pool->inbox;
   latch_close(&inbox->lock);
+  list_splice(&pool->deferred, &inbox->deferred);
+  pool->taken_order = inbox->last_order;
   size_t length = atomic_load_explicit(&inbox->length, memory_order_relaxed);
   if (length == 0) return;
   atomic_store_explicit(&inbox->length, 0, memory_order_relaxed);
@@ -106,7 +101,7 @@ void pool_expect_result(struct pool *pool) {
 
 static void wake_workers(struct pool *pool) {
   enum pool_state state = pool_state(pool);
-  if (state >= POOL_STOP || (state == POOL_SHUTDOWN && list_is_empty(&pool->inbox.deferred))) {
+  if (state >= POOL_STOP || (state == POOL_SHUTDOWN && list_is_empty(&pool->deferred))) {
     worker_wake_all(pool);
   }
   if (pool->queue.length == 0) return;
@@ -146,7 +141,7 @@ static size_t inbox_credit(const struct pool *pool) {
 static bool is_spent(struct pool *pool) {
   enum pool_state state = pool_state(pool);
   return (state == POOL_SHUTDOWN || state == POOL_STOP) && pool->threads == 0 &&
-         pool_is_idle(pool) && list_is_empty(&pool->inbox.deferred);
+         pool_is_idle(pool) && list_is_empty(&pool->deferred);
 }
 
 void pool_balance(struct pool *pool, struct pool_aftermath *aftermath) {
@@ -162,6 +157,8 @@ void pool_balance(struct pool *pool, struct pool_aftermath *aftermath) {
   wake_workers(pool);
   wake_waiters(pool);
   pool->inbox.credit = inbox_credit(pool);
+  pool->queues_quietly =
+      pool->inbox.credit > 0 && pool->threads > 1 && pool->threads >= pool->config.max;
   pool->inbox.priority = pool->queue.plain_priority;
   bool wants_forks = pool->idle > 0 || worker_is_wanted(pool);
   if (pool->has_forked && wants_forks != pool->wants_forks) pool->wants_forks = wants_forks;

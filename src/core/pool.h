@@ -100,8 +100,8 @@ struct inbox {
   atomic_size_t length;
   size_t slots; /* that its tasks take */
   uint64_t last_order;
-  struct link deferred; /* stages that wait for their source, and timers */
-  size_t scheduled;
+  struct link deferred;
+  size_t scheduled; /* the timers among its own deferred tasks and the pool's */
 };
 
 /* Fields are grouped by who writes them, so that submitters and workers share few cache lines. */
@@ -125,6 +125,9 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
 
   alignas(CACHE_LINE) struct latch lock;
   struct queue queue;
+  struct link deferred; /* stages that wait for their source, and timers */
+  uint64_t taken_order; /* no task up to this one is still in the inbox */
+  bool queues_quietly;  /* one more task would start or wake no worker */
   struct pool_config config;
   struct link workers;  /* in order of index */
   struct link sleepers; /* idle workers, the latest first */
@@ -253,7 +256,7 @@ struct task *pool_oldest(struct pool *pool);
 bool pool_withdraw(struct task *task, enum future_status status, bool counts);
 
 /* For the files of the executor. The inbox's lock is enough for these two, since a deferred task
- * changes nothing that pool_unlock looks after. */
+ * changes nothing that pool_unlock looks after. Under the pool's, the pool must be running. */
 bool pool_accepts_from(const struct pool *pool, const struct worker *submitter);
 void pool_add_deferred(struct pool *pool, struct task *task);
 

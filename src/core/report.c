@@ -14,20 +14,24 @@ struct notice {
   struct message alert;
 };
 
-/* Under the graph lock. The list does not keep its futures. */
+/* Under its own lock. The list does not keep its futures. */
+static struct latch tracked_lock;
 static struct link tracked = LIST_INITIALIZER(tracked);
 static _Atomic uint64_t reported;
 
-void report_reset_after_fork(void) { list_init(&tracked); }
+void report_reset_after_fork(void) {
+  tracked_lock = (struct latch){0};
+  list_init(&tracked);
+}
 
 uint64_t report_count(void) { return atomic_load(&reported); }
 
 void service_init(struct service *service) { list_init(&service->notices); }
 
 void report_track(struct future *future) {
-  graph_lock();
+  latch_close(&tracked_lock);
   list_append(&tracked, &future->unobserved);
-  graph_unlock();
+  latch_open(&tracked_lock);
 }
 
 static struct pool *responsible_pool(const struct future *future) {
@@ -35,9 +39,9 @@ static struct pool *responsible_pool(const struct future *future) {
 }
 
 OUT_OF_LINE void report_if_unobserved(struct future *future) {
-  graph_lock();
+  latch_close(&tracked_lock);
   list_remove(&future->unobserved);
-  graph_unlock();
+  latch_open(&tracked_lock);
   if (!atomic_exchange(&future->observed, true)) {
     report_failure(responsible_pool(future), future->failure);
   }
@@ -45,7 +49,7 @@ OUT_OF_LINE void report_if_unobserved(struct future *future) {
 
 void report_all_unobserved(const struct host *host, bool with_poolless) {
   struct link due = LIST_INITIALIZER(due);
-  graph_lock();
+  latch_close(&tracked_lock);
   LIST_EACH (link, &tracked) {
     const struct pool *pool = responsible_pool(CONTAINER(link, struct future, unobserved));
     if (pool ? pool->host != host : !with_poolless) continue;
@@ -55,12 +59,12 @@ void report_all_unobserved(const struct host *host, bool with_poolless) {
   for (struct link *link; (link = list_pop(&due));) {
     struct future *future = CONTAINER(link, struct future, unobserved);
     if (!object_try_retain(future)) continue; /* its destructor reports it */
-    graph_unlock();
+    latch_open(&tracked_lock);
     report_if_unobserved(future);
     object_release(future);
-    graph_lock();
+    latch_close(&tracked_lock);
   }
-  graph_unlock();
+  latch_open(&tracked_lock);
 }
 
 static void log_unobserved(const struct failure *failure) {

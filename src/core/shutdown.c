@@ -22,7 +22,7 @@ size_t pool_cancel_timers(struct pool *pool, bool every_timer) {
   struct link evicted = LIST_INITIALIZER(evicted);
   pool_lock(pool);
   int64_t now = platform_now();
-  LIST_EACH (link, &pool->inbox.deferred) {
+  LIST_EACH (link, &pool->deferred) {
     struct task *task = task_at(link);
     bool is_later = task->schedule == SCHEDULE_ONCE && task->due_at > now;
     if (!task_is_series(task) && !(every_timer && is_later)) continue;
@@ -76,7 +76,7 @@ size_t pool_interrupt_running(struct pool *pool, const char *message) {
 
 static void evict_everything(struct pool *pool, struct link *evicted) {
   pool_evict_queue(pool, evicted);
-  pool_evict(pool, &pool->inbox.deferred, evicted);
+  pool_evict(pool, &pool->deferred, evicted);
   LIST_EACH (link, &pool->workers) {
     struct worker *worker = worker_at(link);
     pool_evict(pool, &worker->mail, evicted);

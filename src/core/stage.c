@@ -1,5 +1,6 @@
 #include "core/stage.h"
 
+#include "core/graph.h"
 #include "core/needs.h"
 
 enum admission stage_attach(struct task *task, struct future *source,
@@ -8,7 +9,7 @@ enum admission stage_attach(struct task *task, struct future *source,
   enum admission admission = pool_defer(task->future.pool, task, submitter);
   if (admission != ADMITTED) return admission;
   task->edge.source = source;
-  future_attach(&task->future, &task->edge, 1);
+  graph_attach(&task->future, &task->edge, 1);
   return ADMITTED;
 }
 
@@ -37,7 +38,7 @@ static OUT_OF_LINE void end_following(struct task *task, struct future *followed
 
 static void await_followed(struct task *task, struct future *followed) {
   task->edge.source = followed;
-  future_attach(&task->future, &task->edge, 1);
+  graph_attach(&task->future, &task->edge, 1);
   if (future_is_settled(followed) || !announce_needs(task, followed)) return;
   task_abort(task, (struct abort_order){
                        .reach = REACH_ANY,

@@ -21,9 +21,8 @@ enum task_schedule { SCHEDULE_NONE, SCHEDULE_ONCE, SCHEDULE_FIXED_RATE, SCHEDULE
 struct task {
   struct future future; /* its pool and context are kept by the envelope, or by `hops` */
 
-  struct future *input; /* the source of a stage that is ready */
-  uint64_t order;       /* these two are guarded as `link` is */
-  struct worker *deque_owner;
+  struct future *input;  /* the source of a stage that is ready */
+  uint64_t order;        /* guarded as `link` is */
   struct hop *hops;      /* the pools that it was forwarded to */
   struct future *joined; /* under the graph lock: what it waits for, whatever runs in that wait */
 
@@ -51,6 +50,7 @@ struct task {
 
   /* Few tasks need these, so each is only set when it is put to use. */
   struct heap_node rank;
+  struct worker *deque_owner;
   struct waiter *waiter; /* of a runner that is no worker */
   struct edge edge;
   struct timer timer; /* this and the rest, once `uses_timer` */

@@ -102,8 +102,7 @@ static struct task *take(struct worker *worker) {
 static int64_t retirement_time(const struct worker *worker) {
   const struct pool *pool = worker->pool;
   enum pool_state state = pool_state(pool);
-  bool ending =
-      state >= POOL_STOP || (state == POOL_SHUTDOWN && list_is_empty(&pool->inbox.deferred));
+  bool ending = state >= POOL_STOP || (state == POOL_SHUTDOWN && list_is_empty(&pool->deferred));
   if (ending || must_retire(worker)) return 0;
   bool is_spare = pool->config.core_timeout || pool->threads - pool->leaving > pool->config.core;
   return is_spare ? time_after(worker->idle_since, pool->config.keep_alive) : NEVER;
