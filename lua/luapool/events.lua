@@ -4,17 +4,31 @@ local core = require("luapool.core")
 
 local events = {}
 
+---@param awaiting thread
+local function resume(awaiting)
+  if coroutine.status(awaiting) == "suspended" then
+    local resumed, err = coroutine.resume(awaiting)
+    if not resumed then
+      coroutine.close(awaiting)
+      error(err, 0)
+    end
+  end
+end
+
 ---Runs only what was due at the start, so callbacks that add callbacks cannot starve a loop.
----@param mailbox luapool.Mailbox whose tags are callbacks
+---@param mailbox luapool.Mailbox whose tags are callbacks and coroutines
 ---@param timeout number
 local function run_due(mailbox, timeout)
   local take = mailbox.take
   for _ = 1, #mailbox > 0 and mailbox:wait(timeout) or 0 do
-    local callback, future = take(mailbox)
-    if not callback then
+    local tag, future, is_coroutine = take(mailbox)
+    if is_coroutine then
+      resume(tag)
+    elseif tag then
+      tag(future)
+    else
       return -- a callback has dispatched the rest
     end
-    callback(future)
   end
 end
 
@@ -66,38 +80,16 @@ function events.dispatch(timeout)
   return #mailbox
 end
 
----@class luapool.Future
-local Future = core.methods.future
-
----@param future luapool.Future
----@return any ...
-local function await_plainly(future)
-  local suspended = coroutine.running()
-  local is_waiting = true
-  future:on_done(function()
-    if is_waiting and coroutine.status(suspended) == "suspended" then
-      local resumed, err = coroutine.resume(suspended)
-      if not resumed then
-        coroutine.close(suspended)
-        error(err, 0)
-      end
-    end
-  end)
-  repeat
-    coroutine.yield()
-  until future:wait(0)
-  is_waiting = false
-  return future:get()
-end
-
 local mailbox_of_controller = setmetatable({}, { __mode = "k" })
 
 ---cqueues resumes its coroutines itself. One of them polls for all that await, while any does.
 ---@param future luapool.Future
----@param cqueues table
----@param controller table
----@return any ...
-local function await_in_cqueues(future, cqueues, controller)
+function events.wait_if_in_cqueues(future)
+  local cqueues = package.loaded.cqueues
+  local controller = cqueues.running()
+  if not controller then
+    return
+  end
   local mailbox = mailbox_of_controller[controller] or core.mailbox()
   mailbox_of_controller[controller] = mailbox
   local settled = require("cqueues.condition").new()
@@ -115,28 +107,6 @@ local function await_in_cqueues(future, cqueues, controller)
   while not future:wait(0) do
     settled:wait()
   end
-  return future:get()
-end
-
----Like `get`, but suspends the running coroutine instead of blocking the thread.
----@param timeout? number
----@return any ...
-function Future:await(timeout)
-  check.receiver("await", self, "future")
-  if timeout ~= nil then
-    check.value("await", "the timeout", timeout, check.seconds)
-  end
-  if not coroutine.isyieldable() or timeout == 0 or self:wait(0) then
-    return self:get(timeout)
-  end
-  local limited = timeout and self:timeout(timeout) or self
-  local cqueues = package.loaded.cqueues
-  local controller = cqueues and cqueues.running()
-  -- Tail calls, since a new coroutine has to allocate for each level that it goes deeper.
-  if controller then
-    return await_in_cqueues(limited, cqueues, controller)
-  end
-  return await_plainly(limited)
 end
 
 ---Iterates over `index, future` as they settle, and raises `timeout` if that takes too long in all.

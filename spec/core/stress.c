@@ -111,7 +111,8 @@ static void defer(struct actor *actor, struct pool *pool, struct future *source)
 
 static void combine(struct actor *actor, struct future *first) {
   struct future *second = any_recent(actor);
-  struct gather *gather = gather_new(pick(&actor->seed, 2) ? GATHER_ANY : GATHER_RACE, 2, NULL);
+  struct gather *gather =
+      gather_new(pick(&actor->seed, 2) ? GATHER_ANY : GATHER_RACE, 2, NULL, NULL);
   if (!gather) abort();
   gather->edges[0].source = first;
   gather->edges[1].source = second ? second : first;

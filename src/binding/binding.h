@@ -28,3 +28,6 @@ int push_method(lua_State *L);
 
 /* NULL for a function that is in none of the lists. */
 const char *binding_name_of(lua_CFunction function);
+
+/* What `require` returns. */
+void push_library_module(lua_State *L, const char *name);

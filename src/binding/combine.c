@@ -15,7 +15,8 @@ static struct target choose_target(lua_State *L, const struct handle *handle) {
   if (!lua_isnil(L, 3) && !test_target(L, 3, &target)) raise_bad_value(L, 3, "the pool", "a pool");
   if (!target.pool) target.pool = push_common_pool(L, target.interpreter);
   if (!target.context) target.context = source->context;
-  target.is_stage = true;
+  /* A task that got no search path names nothing, and so cannot return anything that does. */
+  target.has_any_input = !task_of(source) || task_heading(task_of(source))->search_path;
   return target;
 }
 
@@ -37,7 +38,7 @@ static OUT_OF_LINE enum admission attach_to_common(lua_State *L, const struct ha
   return admission;
 }
 
-static int add_stage(lua_State *L, enum task_stage stage) {
+static FLATTENED int add_stage(lua_State *L, enum task_stage stage) {
   const struct handle *handle = check_self_handle(L, OBJECT_FUTURE);
   lua_settop(L, 3);
   struct target target = choose_target(L, handle);
@@ -57,14 +58,15 @@ static int catch_error(lua_State *L) { return add_stage(L, STAGE_CATCH); }
 static int finally(lua_State *L) { return add_stage(L, STAGE_FINALLY); }
 
 static struct gather *push_gather(lua_State *L, enum gather_kind kind, size_t count) {
-  struct handle *handle = tracker_new_handle(L, codec_of(L));
-  struct gather *gather =
-      handle_adopt_future(handle, allocated(L, gather_new(kind, count, &transfer_gather_codec)));
+  struct codec *codec = codec_of(L);
+  struct handle *handle = tracker_new_handle(L, codec);
+  struct gather *gather = gather_new(kind, count, &transfer_gather_codec, &codec->spare_blocks);
+  handle_adopt_future(handle, allocated(L, gather));
   find_origin(L, &gather->future.origin);
   return gather;
 }
 
-static int timeout(lua_State *L) {
+static FLATTENED int timeout(lua_State *L) {
   struct future *source = check_self(L, OBJECT_FUTURE);
   int64_t limit = check_seconds(L, 2, "the timeout");
   if (limit == NEVER) {

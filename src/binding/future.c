@@ -143,8 +143,10 @@ static int delay(lua_State *L) {
 }
 
 static int new_promise(lua_State *L) {
-  struct handle *handle = handle_new(L, codec_of(L), OBJECT_FUTURE);
-  struct future *promise = handle_adopt(L, handle, promise_new());
+  struct codec *codec = codec_of(L);
+  struct handle *handle = handle_new(L, codec, OBJECT_FUTURE);
+  struct future *promise =
+      handle_adopt_future(handle, allocated(L, promise_new(&codec->spare_blocks)));
   find_origin(L, &promise->origin);
   return 1;
 }

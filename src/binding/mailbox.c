@@ -15,6 +15,7 @@ static const char seal;
 struct mailbox_handle {
   const void *seal; /* quicker to check than its metatable */
   struct mailbox *mailbox;
+  struct codec *codec;
   unsigned generation;
   lua_Integer length;
   lua_Integer last_ticket;
@@ -31,7 +32,7 @@ static struct mailbox_handle *check_handle(lua_State *L, int index) {
 
 static struct mailbox_handle *check_open(lua_State *L, int index) {
   struct mailbox_handle *handle = check_handle(L, index);
-  if (!handle->mailbox || handle->generation != process_generation()) {
+  if (!handle->mailbox || handle->codec->closed || handle->generation != process_generation()) {
     raise_usage(
         L, "these futures are no longer watched: the loop has ended, or the process has forked");
   }
@@ -50,9 +51,10 @@ static void push_entries(lua_State *L, int mailbox, size_t expected) {
 }
 
 void push_mailbox(lua_State *L, bool owns_futures, size_t expected) {
-  codec_of(L);
+  struct codec *codec = codec_of(L);
   struct mailbox_handle *handle = lua_newuserdatauv(L, sizeof *handle, 1);
-  *handle = (struct mailbox_handle){.seal = &seal, .generation = process_generation()};
+  *handle =
+      (struct mailbox_handle){.seal = &seal, .codec = codec, .generation = process_generation()};
   if (owns_futures) find_origin(L, &handle->origin);
   push_entries(L, lua_gettop(L), expected);
   lua_pop(L, 1);
@@ -92,7 +94,7 @@ static lua_Integer claim_ticket(lua_State *L, struct mailbox_handle *handle) {
 }
 
 /* Without memory, the ticket is never used again. */
-void watch_future(lua_State *L, int mailbox, int future, int tag) {
+lua_Integer watch_future(lua_State *L, int mailbox, int future, int tag) {
   push_entries(L, mailbox, 0);
   struct mailbox_handle *handle = check_open(L, mailbox);
   struct future *watched = handle_peek(L, lua_touserdata(L, future));
@@ -102,8 +104,25 @@ void watch_future(lua_State *L, int mailbox, int future, int tag) {
   lua_pushvalue(L, future);
   lua_rawseti(L, -2, 2 * ticket);
   lua_pop(L, 1);
-  if (!mailbox_watch(handle->mailbox, watched, ticket)) raise_out_of_memory(L);
+  if (!mailbox_watch(handle->mailbox, watched, ticket, &handle->codec->spare_blocks))
+    raise_out_of_memory(L);
   handle->length++;
+  return ticket;
+}
+
+static int do_nothing(lua_State *L) {
+  (void)L;
+  return 0;
+}
+
+void mailbox_mute(lua_State *L, int mailbox, lua_Integer ticket, int tag) {
+  int top = lua_gettop(L);
+  if (lua_getiuservalue(L, mailbox, 1) != LUA_TNIL &&
+      lua_rawgeti(L, -1, 2 * ticket - 1) != LUA_TNIL && lua_rawequal(L, -1, tag)) {
+    lua_pushcfunction(L, do_nothing);
+    lua_rawseti(L, top + 1, 2 * ticket - 1);
+  }
+  lua_settop(L, top);
 }
 
 const struct origin *mailbox_origin(lua_State *L, int mailbox) {
@@ -123,16 +142,17 @@ static int watch(lua_State *L) {
   return 0;
 }
 
-/* Returns the tag and the future that settled first, or nil. */
+/* Returns the tag and the future that settled first, and whether that tag is a coroutine; or nil.
+ */
 static int take(lua_State *L) {
   struct mailbox_handle *handle = check_open(L, 1);
-  lua_Integer ticket = mailbox_take(handle->mailbox);
+  lua_Integer ticket = mailbox_take(handle->mailbox, &handle->codec->spare_blocks);
   if (ticket == 0) {
     lua_pushnil(L);
     return 1;
   }
   lua_getiuservalue(L, 1, 1);
-  lua_rawgeti(L, -1, 2 * ticket - 1);
+  bool is_coroutine = lua_rawgeti(L, -1, 2 * ticket - 1) == LUA_TTHREAD;
   lua_rawgeti(L, -2, 2 * ticket);
   lua_pushboolean(L, false);
   lua_rawseti(L, -4, 2 * ticket - 1);
@@ -140,7 +160,8 @@ static int take(lua_State *L) {
   lua_rawseti(L, -4, 2 * ticket);
   handle->first_free = ticket;
   if (--handle->length == 0 && handle->last_ticket > MOST_IDLE_TICKETS) drop_entries(L, handle);
-  return 2;
+  lua_pushboolean(L, is_coroutine);
+  return 3;
 }
 
 static int length(lua_State *L) {

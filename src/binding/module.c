@@ -78,11 +78,16 @@ int push_method(lua_State *L) {
   return 1;
 }
 
+void push_library_module(lua_State *L, const char *name) {
+  lua_getglobal(L, "require");
+  lua_pushstring(L, name);
+  lua_call(L, 1, 1);
+}
+
 /* A worker loads the methods that are written in Lua only when a task first asks for one. */
 static int load_missing_method(lua_State *L) {
-  lua_getglobal(L, "require");
-  lua_pushliteral(L, "luapool");
-  lua_call(L, 1, 0);
+  push_library_module(L, "luapool");
+  lua_pop(L, 1);
   lua_rawget(L, 1);
   return 1;
 }

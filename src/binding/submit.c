@@ -2,6 +2,7 @@
 #include "binding/submit.h"
 
 #include "binding/binding.h"
+#include "binding/broadcast.h"
 #include "binding/future.h"
 #include "binding/mailbox.h"
 #include "binding/rejection.h"
@@ -36,7 +37,7 @@ struct task *make_task(lua_State *L, const struct target *target, int first, int
   struct heading heading = {.pool = target->pool,
                             .options = target->options,
                             .context = target->context ? target->context : inherited};
-  bool runs_other_code = target->is_stage || setup->has_task_hooks;
+  bool runs_other_code = target->has_any_input || setup->has_task_hooks;
   if (options_need_timer(target->options)) prepare_timers(L);
   interrupt_carry_on(target->interpreter);
   struct task *task = call_repeat(L, codec, &heading, first, last, runs_other_code);
@@ -51,8 +52,12 @@ struct task *make_task(lua_State *L, const struct target *target, int first, int
   return task;
 }
 
-struct task *push_task(lua_State *L, const struct target *target, int first, int last) {
+void check_has_task(lua_State *L, int first, int last) {
   if (last < first) raise_bad_value(L, first, "the task", A_TASK);
+}
+
+struct task *push_task(lua_State *L, const struct target *target, int first, int last) {
+  check_has_task(L, first, last);
   struct handle *handle = tracker_new_handle(L, &target->interpreter->codec);
   return handle_adopt_future(handle, make_task(L, target, first, last));
 }
@@ -167,57 +172,6 @@ static int schedule(lua_State *L) { return schedule_as(L, SCHEDULE_ONCE); }
 static int at_fixed_rate(lua_State *L) { return schedule_as(L, SCHEDULE_FIXED_RATE); }
 
 static int with_fixed_delay(lua_State *L) { return schedule_as(L, SCHEDULE_FIXED_DELAY); }
-
-struct broadcast {
-  struct task *model;
-  struct buffer copies; /* a pointer to each, with a reference */
-};
-
-static struct task *copy_for_worker(void *context) {
-  struct broadcast *broadcast = context;
-  struct task *copy = task_new_like(broadcast->model);
-  void *pointer = copy;
-  buffer_add(&broadcast->copies, &pointer, sizeof pointer);
-  if (copy && broadcast->copies.failed) object_release(copy); /* it has nothing of its own yet */
-  if (!copy || broadcast->copies.failed) return NULL;
-  if (!message_copy(&copy->payload, &broadcast->model->payload)) return NULL;
-  task_begin_waiting(copy);
-  return copy;
-}
-
-/* Returns NULL without memory; tasks that were mailed then run unattended. */
-static struct gather *gather_copies(const struct broadcast *broadcast) {
-  size_t count = broadcast->copies.size / sizeof(void *);
-  struct gather *gather = gather_new(GATHER_ALL, count, &transfer_gather_codec);
-  if (!gather) return NULL;
-  for (size_t i = 0; i < count; i++)
-    gather->edges[i].source = ((struct future **)broadcast->copies.bytes)[i];
-  gather->future.origin = broadcast->model->future.origin;
-  gather->future.pool = object_retain(broadcast->model->future.pool);
-  gather->future.context = object_retain(broadcast->model->future.context);
-  gather->owns_sources = true;
-  gather_start(gather);
-  return gather;
-}
-
-static int broadcast(lua_State *L) {
-  struct target target = check_submitting_target(L);
-  struct broadcast broadcast = {.model = push_task(L, &target, 2, lua_gettop(L))};
-  struct handle *handle = tracker_new_handle(L, &target.interpreter->codec);
-  enum admission admission =
-      pool_broadcast(target.pool, target.interpreter->worker, copy_for_worker, &broadcast);
-  struct gather *gather = admission == ADMITTED ? gather_copies(&broadcast) : NULL;
-  for (size_t i = 0; i < broadcast.copies.size / sizeof(void *); i++) {
-    struct future *copy = ((struct future **)broadcast.copies.bytes)[i];
-    if (copy && admission != ADMITTED) future_cancel(copy, false);
-    object_release(copy);
-  }
-  buffer_free(&broadcast.copies);
-  message_clear(&broadcast.model->payload);
-  if (admission == REFUSED_SHUTDOWN) apply_policy(L, broadcast.model, POLICY_ABORT, admission);
-  handle_adopt(L, handle, gather);
-  return 1;
-}
 
 /* Checks a task as submit does, and returns its name, unless that takes copying it. */
 static int describe_task(lua_State *L) {

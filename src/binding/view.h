@@ -9,7 +9,7 @@ struct target {
   struct task_options *options; /* both optional */
   struct context *context;
   const struct origin *origin; /* NULL for the caller's line */
-  bool is_stage;
+  bool has_any_input;          /* a stage's, which may name a module */
 };
 
 /* Returns false if the value is neither. The value keeps everything in the target alive. */

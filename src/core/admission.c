@@ -132,32 +132,27 @@ enum admission pool_run_on_own_worker(struct worker *worker, struct task *task, 
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }
 
-static enum admission mail_to_all(struct pool *pool, struct task *(*make)(void *context),
-                                  void *context) {
-  struct link letters = LIST_INITIALIZER(letters);
-  for (int i = pool->leaving; i < pool->threads; i++) {
-    struct task *task = make(context);
-    if (!task) return REFUSED_FULL;
-    list_append(&letters, &task->link);
-  }
+static void mail_to_all(struct pool *pool, const struct edge *letters) {
   LIST_EACH (link, &pool->workers) {
     if (worker_at(link)->leaving) continue;
-    struct task *task = task_at(list_pop(&letters));
+    struct task *task = task_of(letters++->source);
     task->pinned = true;
     count_accepted(pool, task);
     worker_mail(worker_at(link), task);
   }
   sleepers_wake_all(&pool->helpers);
-  return ADMITTED;
 }
 
 enum admission pool_broadcast(struct pool *pool, const struct worker *submitter,
-                              struct task *(*make)(void *context), void *context) {
+                              const struct edge *(*prepare)(void *context, size_t count),
+                              void *context) {
   pool_lock(pool);
   bool accepts = pool_accepts_from(pool, submitter);
-  enum admission admission = accepts ? mail_to_all(pool, make, context) : REFUSED_SHUTDOWN;
+  const struct edge *letters =
+      accepts ? prepare(context, (size_t)(pool->threads - pool->leaving)) : NULL;
+  if (letters) mail_to_all(pool, letters);
   pool_unlock(pool);
-  return admission;
+  return letters ? ADMITTED : accepts ? REFUSED_FULL : REFUSED_SHUTDOWN;
 }
 
 void pool_add_deferred(struct pool *pool, struct task *task) {
@@ -178,44 +173,50 @@ enum admission pool_defer(struct pool *pool, struct task *task, const struct wor
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }
 
-/* Under the pool's lock. Returns false if someone has stopped the task. */
-static bool end_deferral(struct pool *pool, struct task *task, struct future *input) {
-  if (task->place != PLACE_DEFERRED || !is_pending(task)) return false;
-  pool_unlink(pool, task);
-  task->input = object_retain(input);
-  task_begin_waiting(task);
-  return true;
+/* Takes the pool's lock. A stage that has left the inbox can mostly go on *quietly*, without that,
+ * whose cache line then stays with the submitters. Returns whether this one can. */
+static bool lock_to_move(struct pool *pool, const struct task *task) {
+  latch_close(&pool->lock);
+  bool is_quiet = pool->queues_quietly && task->place == PLACE_DEFERRED &&
+                  task->stage != STAGE_NONE && task->order <= pool->taken_order &&
+                  list_is_empty(&pool->helpers) &&
+                  task_priority(task) == pool->queue.plain_priority;
+  if (!is_quiet) pool_take_inbox(pool);
+  return is_quiet;
 }
 
-/* Under the pool's lock, without the inbox, whose cache line then stays with the submitters. The
- * stage passes the tasks there, which among several workers have no certain order anyway. */
-static bool release_quietly(struct pool *pool, struct task *task, struct future *input) {
-  bool is_quiet = pool->queues_quietly && list_is_empty(&pool->helpers) && input &&
-                  task->order <= pool->taken_order &&
-                  task_priority(task) == pool->queue.plain_priority;
-  if (!is_quiet || !end_deferral(pool, task, input)) return is_quiet;
+static void unlock_after_move(struct pool *pool, bool is_quiet) {
+  if (is_quiet)
+    latch_open(&pool->lock);
+  else
+    pool_unlock(pool);
+}
+
+/* It passes the tasks in the inbox, which among several workers have no certain order anyway. */
+static void queue_quietly(struct pool *pool, struct task *task) {
   task->counted = true;
   task->order = pool->taken_order;
   tally_add(&pool->tally.counters[TALLY_SUBMITTED], 1);
   queue_add(&pool->queue, task);
   if (pool->spinner) pool_hurry(pool);
-  return true;
+}
+
+static void queue_released(struct pool *pool, struct task *task) {
+  place(pool, task);
+  object_release(task); /* the reference of its deferral; the caller has another */
+  pool->has_news_for_helpers = true;
 }
 
 void pool_release_deferred(struct task *task, struct future *input) {
   struct pool *pool = task->future.pool;
-  latch_close(&pool->lock);
-  if (release_quietly(pool, task, input)) {
-    latch_open(&pool->lock);
-    return;
+  bool is_quiet = lock_to_move(pool, task);
+  if (task->place == PLACE_DEFERRED && is_pending(task)) {
+    pool_unlink(pool, task);
+    task->input = object_retain(input);
+    task_begin_waiting(task);
+    (is_quiet ? queue_quietly : queue_released)(pool, task);
   }
-  pool_take_inbox(pool);
-  if (end_deferral(pool, task, input)) {
-    place(pool, task);
-    object_release(task); /* never the last reference: the caller has one */
-    pool->has_news_for_helpers = true;
-  }
-  pool_unlock(pool);
+  unlock_after_move(pool, is_quiet);
 }
 
 struct task *pool_oldest(struct pool *pool) {
@@ -248,14 +249,14 @@ static void count_withdrawn(struct pool *pool, struct task *task, enum future_st
 
 bool pool_withdraw(struct task *task, enum future_status status, bool counts) {
   struct pool *pool = task->future.pool;
-  pool_lock(pool);
+  bool is_quiet = lock_to_move(pool, task);
   bool was_listed = pool_unlink(pool, task);
   bool was_accepted = task->accepted;
   if (was_accepted && counts) count_withdrawn(pool, task, status);
   if (!was_accepted) sleepers_wake_all(&pool->room_waiters); /* its submitter may be one */
   bool needs_notice = future_publish(&task->future, status);
   pool->settling += needs_notice;
-  pool_unlock(pool);
+  unlock_after_move(pool, is_quiet);
   if (needs_notice) {
     future_notify(&task->future);
     pool_end_settling(pool);

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "core/blocks.h"
 #include "core/graph.h"
 #include "core/pool.h"
 #include "core/report.h"
@@ -18,12 +19,6 @@ void future_init(struct future *future, const struct future_type *type) {
   list_init(&future->sleepers);
   list_init(&future->dependents);
   list_init(&future->unobserved);
-}
-
-void *future_new(const struct future_type *type, size_t size) {
-  struct future *future = memory_zeroed(size);
-  if (future) future_init(future, type);
-  return future;
 }
 
 void future_clear(struct future *future) {
@@ -48,8 +43,8 @@ static void abandon_promise(void *promise) {
 static const struct future_type promise_type = {
     .object = {.kind = OBJECT_FUTURE, .abandon = abandon_promise, .destroy = future_destroy}};
 
-struct future *promise_new(void) {
-  return future_new(&promise_type, sizeof(struct future));
+struct future *promise_new(struct spares *spares) {
+  return future_new(&promise_type, sizeof(struct future), spares);
 }
 
 bool future_is_promise(const struct future *future) { return future_type(future) == &promise_type; }
@@ -82,7 +77,9 @@ OUT_OF_LINE void future_set_failure(struct future *future, enum future_status st
 
 enum future_status future_adopt(struct future *future, struct future *source) {
   enum future_status status = future_status(source);
-  if (status == FUTURE_DONE) {
+  if (status == FUTURE_DONE && message_owns_nothing(future_result(source))) {
+    future->result = *future_result(source);
+  } else if (status == FUTURE_DONE) {
     future->donor = object_retain(source->donor ? source->donor : source);
   } else {
     atomic_store(&source->observed, true);

@@ -8,6 +8,7 @@
 
 #include "core/failure.h"
 #include "core/latch.h"
+#include "core/spares.h"
 #include "core/wait.h"
 
 enum future_status {
@@ -54,7 +55,8 @@ struct future {
   struct object object;
   atomic_uint state;
   atomic_bool observed;
-  bool reports_at_once;
+  bool reports_at_once : 1; /* these two are fixed before another thread sees it */
+  bool is_oversized : 1;
   uint16_t serial; /* among those that its thread made; only a hint */
   struct failure *failure;
   struct future *donor;        /* where the result is, if not here */
@@ -79,10 +81,8 @@ struct future {
   struct origin origin;
 };
 
-/* A zeroed, pending future of `size` bytes, or NULL. */
-void *future_new(const struct future_type *type, size_t size);
 void future_init(struct future *future, const struct future_type *type); /* for zeroed memory */
-struct future *promise_new(void);
+struct future *promise_new(struct spares *spares);                       /* see core/blocks.h */
 bool future_is_promise(const struct future *future);
 
 /* Every future type's destructor calls one of these. The first leaves the pool and the context. */

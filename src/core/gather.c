@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "core/blocks.h"
 #include "core/graph.h"
 
 static void settle_as(struct gather *gather, struct future *source) {
@@ -86,10 +87,11 @@ static bool cancel(struct future *future, bool interrupts) {
     .needs_every_source = (needs_all)                                       \
   }
 
-struct gather *gather_new(enum gather_kind kind, size_t count, const struct gather_codec *codec) {
+struct gather *gather_new(enum gather_kind kind, size_t count, const struct gather_codec *codec,
+                          struct spares *spares) {
   static const struct future_type types[] = {GATHER_TYPE(false), GATHER_TYPE(true)};
   size_t size = sizeof(struct gather) + count * sizeof(struct edge);
-  struct gather *gather = future_new(&types[kind == GATHER_ALL], size);
+  struct gather *gather = future_new(&types[kind == GATHER_ALL], size, spares);
   if (!gather) return NULL;
   gather->kind = kind;
   gather->codec = codec;
@@ -114,6 +116,7 @@ void gather_start(struct gather *gather) {
   if (gather->count == 0) settle_with_list(gather);
   graph_attach(&gather->future, gather->edges, gather->count);
   if (gather->time_limit == NEVER || future_is_settled(&gather->future)) return;
-  timer_arm(&gather->timer, gather, time_after(platform_now(), gather->time_limit), time_out, true);
+  timer_arm(&gather->timer, gather, time_after(platform_stamp(), gather->time_limit), time_out,
+            true);
   if (future_status(&gather->future) != FUTURE_PENDING) timer_disarm(&gather->timer);
 }

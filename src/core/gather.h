@@ -26,7 +26,8 @@ struct gather {
 };
 
 /* The caller fills in each edge's source, and keeps them alive until gather_start returns. */
-struct gather *gather_new(enum gather_kind kind, size_t count, const struct gather_codec *codec);
+struct gather *gather_new(enum gather_kind kind, size_t count, const struct gather_codec *codec,
+                          struct spares *spares);
 
 /* With a time limit, call timer_prepare first. */
 void gather_start(struct gather *gather);

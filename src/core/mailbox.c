@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "core/blocks.h"
 #include "core/graph.h"
 #include "core/memory.h"
 
@@ -106,10 +107,11 @@ static void destroy_watch(void *object) {
   future_destroy(object);
 }
 
-bool mailbox_watch(struct mailbox *mailbox, struct future *future, int64_t ticket) {
+bool mailbox_watch(struct mailbox *mailbox, struct future *future, int64_t ticket,
+                   struct spares *spares) {
   static const struct future_type type = {
       .object.destroy = destroy_watch, .source_settled = source_settled, .has_one_edge = true};
-  struct watch *watch = future_new(&type, sizeof *watch);
+  struct watch *watch = future_new(&type, sizeof *watch, spares);
   if (!watch) return false;
   watch->mailbox = object_retain(mailbox);
   watch->ticket = ticket;
@@ -133,14 +135,14 @@ static void fetch(struct mailbox *mailbox) {
   latch_open(&mailbox->lock);
 }
 
-int64_t mailbox_take(struct mailbox *mailbox) {
+int64_t mailbox_take(struct mailbox *mailbox, struct spares *spares) {
   if (mailbox->fetched_count == 0) fetch(mailbox);
   if (mailbox->fetched_count == 0) return 0;
   struct watch *watch = CONTAINER(list_pop(&mailbox->fetched), struct watch, due_link);
   if (--mailbox->fetched_count == 0 && mailbox->descriptor >= 0) fetch(mailbox);
   int64_t ticket = watch->ticket;
   list_remove(&watch->link);
-  object_release(watch);
+  if (!future_recycle(&watch->future, spares)) object_release(watch);
   return ticket;
 }
 

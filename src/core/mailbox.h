@@ -14,10 +14,11 @@ struct mailbox *mailbox_new(bool owns_futures);
 void mailbox_close(struct mailbox *mailbox);
 
 /* Returns false without memory. `ticket` is positive. */
-bool mailbox_watch(struct mailbox *mailbox, struct future *future, int64_t ticket);
+bool mailbox_watch(struct mailbox *mailbox, struct future *future, int64_t ticket,
+                   struct spares *spares);
 
 /* The ticket of the next settled future, or 0. */
-int64_t mailbox_take(struct mailbox *mailbox);
+int64_t mailbox_take(struct mailbox *mailbox, struct spares *spares);
 size_t mailbox_due_count(struct mailbox *mailbox);
 enum wait_result mailbox_wait(struct mailbox *mailbox, const struct wait *wait);
 

@@ -235,10 +235,11 @@ enum admission pool_offer_waiting(struct pool *pool, struct task *task,
 /* Accepts a task that `worker` runs at once, and runs it. */
 enum admission pool_run_on_own_worker(struct worker *worker, struct task *task, void *where);
 
-/* Mails one task to each live worker. `make` runs under the lock, and may return NULL to give up
- * on the whole broadcast; otherwise the pool takes its own reference. */
+/* Mails one task to each live worker. `prepare` runs under the lock, and returns `count` edges
+ * whose sources are those tasks, or NULL to give up. */
 enum admission pool_broadcast(struct pool *pool, const struct worker *submitter,
-                              struct task *(*make)(void *context), void *context);
+                              const struct edge *(*prepare)(void *context, size_t count),
+                              void *context);
 
 /* Accepts a stage now, to be queued by pool_release_deferred whatever the capacity. An abandoned
  * pool does so for as long as it still has work. */

@@ -1,5 +1,7 @@
 #include "core/relay.h"
 
+#include "core/blocks.h"
+
 static atomic_long pending;
 
 bool relay_is_any_pending(void) { return pending > 0; }
@@ -22,7 +24,7 @@ static const struct future_type relay_type = {.object = {OBJECT_FUTURE, abandon,
                                               .settled = settled};
 
 struct relay *relay_new(struct parcel *canceller, int64_t ticket) {
-  struct relay *relay = future_new(&relay_type, sizeof *relay);
+  struct relay *relay = future_new(&relay_type, sizeof *relay, NULL);
   if (!relay) return NULL;
   relay->canceller = object_hold(canceller);
   relay->ticket = ticket;

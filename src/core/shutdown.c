@@ -99,7 +99,7 @@ static bool cancel_evicted(struct task *task, struct buffer *stopped) {
   /* Only a stage that was released has its input, and a broadcast means nothing elsewhere. */
   bool can_move = !task->pinned && (task->stage == STAGE_NONE || task->counted);
   struct stopped_task *entry = stopped && can_move ? buffer_extend(stopped, sizeof *entry) : NULL;
-  if (entry) order.heir = task_new_like(task);
+  if (entry) order.heir = task_new_like(task, NULL);
   bool cancelled = task_abort(task, order);
   if (entry && cancelled && order.heir) {
     *entry = (struct stopped_task){object_retain(task), order.heir};

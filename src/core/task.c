@@ -1,12 +1,11 @@
 #include "core/task.h"
 
+#include "core/blocks.h"
 #include "core/memory.h"
 #include "core/pool.h"
 #include "core/schedule.h"
 #include "core/stage.h"
 #include "core/worker.h"
-
-#define MOST_SPARE_TASKS 1024
 
 /* Every pool stays alive with the task, so a thread that read `future.pool` can always use it. */
 struct hop {
@@ -40,10 +39,7 @@ static void destroy(void *task) {
 struct envelope *task_dissolve(struct task *task, struct spares *spares) {
   struct envelope *envelope = task->envelope;
   clear(task);
-  if (spares->count < MOST_SPARE_TASKS)
-    spares_add(spares, task);
-  else
-    memory_free(task);
+  block_give(spares, task);
   return envelope;
 }
 
@@ -64,7 +60,7 @@ void task_use_timer(struct task *task) {
 /* Zeroing one line compiles to a few stores, where the whole would take a slow string one. */
 static inline struct task *init(struct task *task, struct envelope *envelope) {
 #pragma GCC unroll 8
-  for (size_t at = 0; at < offsetof(struct task, rank); at += CACHE_LINE)
+  for (size_t at = 0; at < offsetof(struct task, edge); at += CACHE_LINE)
     memset((char *)task + at, 0, CACHE_LINE);
   future_init(&task->future, &task_type);
   task->envelope = envelope;
@@ -82,29 +78,20 @@ OUT_OF_LINE struct task *task_new(struct envelope *envelope) {
 }
 
 struct task *task_new_from(struct spares *spares, struct envelope *envelope) {
-  struct task *task = spares->first ? spares_take(spares) : memory_allocate(sizeof *task);
-  if (!task) return NULL;
-  init(task, envelope);
-  void *fresh = spares->first ? NULL : memory_allocate(sizeof *task);
-  if (fresh) spares_add(spares, fresh);
-  if (!spares->first) return task;
-#pragma GCC unroll 8
-  for (size_t at = 0; at < offsetof(struct task, rank); at += CACHE_LINE)
-    platform_prefetch((const char *)spares->first + at);
-  return task;
+  struct task *task = block_take(spares);
+  return task ? init(task, envelope) : NULL;
 }
 
-void task_free_spares(struct spares *spares) {
-  while (spares->first) memory_free(spares_take(spares));
-}
-
-struct task *task_new_like(const struct task *task) {
+struct task *task_new_like(const struct task *task, struct spares *spares) {
   struct heading heading = *task_heading(task);
   heading.pool = task->future.pool;
-  struct envelope *envelope = task->hops ? envelope_new(&heading) : object_retain(task->envelope);
-  struct task *copy = envelope ? task_new(envelope) : NULL;
-  object_release(envelope);
-  if (!copy) return NULL;
+  struct envelope *envelope = task->hops ? envelope_new(&heading) : object_hold(task->envelope);
+  if (envelope && task->hops) object_hold_first(envelope);
+  struct task *copy = envelope ? task_new_from(spares, envelope) : NULL;
+  if (!copy) {
+    object_drop(envelope);
+    return NULL;
+  }
   copy->stage = task->stage;
   copy->unattended = task->unattended;
   copy->future.reports_at_once = task->unattended;

@@ -6,7 +6,6 @@
 
 #include "core/envelope.h"
 #include "core/future.h"
-#include "core/spares.h"
 #include "core/stats.h"
 #include "core/timer.h"
 
@@ -49,10 +48,10 @@ struct task {
   _Atomic int64_t started_at;
 
   /* Few tasks need these, so each is only set when it is put to use. */
-  struct heap_node rank;
+  struct edge edge;
   struct worker *deque_owner;
   struct waiter *waiter; /* of a runner that is no worker */
-  struct edge edge;
+  struct heap_node rank;
   struct timer timer; /* this and the rest, once `uses_timer` */
   _Atomic int64_t due_at;
   int64_t period;
@@ -72,13 +71,11 @@ struct outcome {
 /* Takes a hold on the envelope. These three return NULL without memory. */
 struct task *task_new(struct envelope *envelope);
 
-/* The same in a spare block, and with a hold that the caller gives up if it succeeds. It leaves
- * another block, which is in the cache by the next call. */
+/* The same in a spare block, and with a hold that the caller gives up if it succeeds. */
 struct task *task_new_from(struct spares *spares, struct envelope *envelope);
-void task_free_spares(struct spares *spares);
 
 /* A pending task for the same call in the same pool, as yet without a payload. */
-struct task *task_new_like(const struct task *task);
+struct task *task_new_like(const struct task *task, struct spares *spares);
 
 /* For the only owner of a task that is done: makes it a spare, and returns its hold on the
  * envelope. */

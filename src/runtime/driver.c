@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "core/blocks.h"
 #include "runtime/allocator.h"
 #include "runtime/interrupt.h"
 #include "runtime/process.h"
@@ -180,10 +181,9 @@ static void trim(struct worker *worker) {
   struct codec *codec = &workplace->engine->interpreter->codec;
   loans_settle(L, codec, true);
   call_forget_precedents(L, codec);
-  task_free_spares(&codec->spare_tasks);
-  if (lua_gc(L, LUA_GCISRUNNING) != 1) return;
-  lua_gc(L, LUA_GCCOLLECT);
-  lua_gc(L, LUA_GCCOLLECT);
+  for (int cycle = 0; cycle < 2 && lua_gc(L, LUA_GCISRUNNING) == 1; cycle++)
+    lua_gc(L, LUA_GCCOLLECT);
+  blocks_free(&codec->spare_blocks);
   memory_trim();
 }
 

@@ -130,24 +130,32 @@ static int end_plain_call(lua_State *L) {
   return 0;
 }
 
+static bool push_plain_call(lua_State *L, const struct run *run) {
+  const struct task *task = run->task;
+  if (!run->has_path || run->has_hooks || task_is_series(task) || task->stage == STAGE_CATCH)
+    return false;
+  return call_push_plain(L, &run->interpreter->codec, task, is_inline(run)) &&
+         (task->stage != STAGE_THEN || transfer_push_scalars(L, future_result(task->input)));
+}
+
 /* With the message handler on top. A plain call is set up without anything that could raise, and so
  * needs no protected frame around its own. Returns the status. */
 static int call(lua_State *L, struct run *run, int handler) {
   const struct task *task = run->task;
-  bool may_be_plain =
-      run->has_path && !run->has_hooks && task->stage == STAGE_NONE && !task_is_series(task);
   lua_pushcfunction(L, end_plain_call);
   lua_pushlightuserdata(L, run);
   int first = handler + 3;
-  if (!may_be_plain || !call_push_plain(L, &run->interpreter->codec, task, is_inline(run))) {
+  if (!push_plain_call(L, run)) {
     lua_settop(L, handler);
     lua_pushcfunction(L, run_body);
     lua_pushlightuserdata(L, run);
     return lua_pcall(L, 1, 0, handler);
   }
-  int status = lua_pcall(L, (int)task->payload.value_count, LUA_MULTRET, handler);
+  int status = lua_pcall(L, lua_gettop(L) - first, LUA_MULTRET, handler);
   int count = lua_gettop(L) - first + 1;
-  if (status != LUA_OK || transfer_encode_inline(L, first, count, &run->outcome->result))
+  if (status != LUA_OK) return status;
+  if (task->stage != STAGE_FINALLY &&
+      transfer_encode_inline(L, first, count, &run->outcome->result))
     return status;
   return lua_pcall(L, 1 + count, 0, handler);
 }

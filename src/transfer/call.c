@@ -36,7 +36,7 @@ static struct task *task_after(struct codec *codec, struct precedent *precedent)
     object_add_holds(precedent->envelope, HOLDS_AT_ONCE);
     precedent->spare_holds = HOLDS_AT_ONCE;
   }
-  struct task *task = task_new_from(&codec->spare_tasks, precedent->envelope);
+  struct task *task = task_new_from(&codec->spare_blocks, precedent->envelope);
   precedent->spare_holds -= task != NULL;
   return task;
 }

@@ -3,6 +3,7 @@
 #include <lualib.h>
 #include <stdlib.h>
 
+#include "core/blocks.h"
 #include "transfer/call.h"
 #include "transfer/roster.h"
 
@@ -88,7 +89,7 @@ void codec_register(lua_State *L) {
 void codec_close(lua_State *L, struct codec *codec) {
   codec->closed = true;
   call_forget_precedents(L, codec);
-  task_free_spares(&codec->spare_tasks);
+  blocks_free(&codec->spare_blocks);
   object_release(codec->search_path);
   codec->search_path = NULL;
 }

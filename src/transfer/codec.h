@@ -93,7 +93,7 @@ struct codec {
   struct precedent precedents[PRECEDENTS];
   unsigned oldest_precedent;
   unsigned precedent_generation;
-  struct spares spare_tasks;
+  struct spares spare_blocks;
 
   bool keeps_no_loans; /* its heap is limited, and must not pay for other states' memory */
   struct loan *loans;

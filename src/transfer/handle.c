@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "core/blocks.h"
 #include "transfer/origin.h"
 #include "transfer/roster.h"
 
@@ -126,15 +127,18 @@ static void detach(struct handle *handle) {
   if (!object || (handle->roster && handle->roster->is_closed)) return;
   set_object(handle, NULL);
   *future_count(handle) -= counts_as_future(handle);
-  if (handle->generation == process_generation())
-    (handle->holds ? object_drop : object_release)(object);
+  if (handle->generation != process_generation()) return;
+  struct codec *codec = handle->codec;
+  if (counts_as_future(handle) && !codec->closed && future_recycle(object, &codec->spare_blocks))
+    return;
+  (handle->holds ? object_drop : object_release)(object);
 }
 
 /* With a finalizer, a receipt would only linger for longer. */
 void handle_make_receipt(struct handle *handle) {
   if (!handle->roster) return;
   struct envelope *envelope =
-      receipt_write(&handle->receipt, handle->object, &handle->codec->spare_tasks);
+      receipt_write(&handle->receipt, handle->object, &handle->codec->spare_blocks);
   if (!envelope) return;
   handle->roster->future_count--;
   set_object(handle, envelope);

@@ -53,17 +53,36 @@ static bool seal_one_value(struct message *message, struct buffer *bytes, size_t
   return is_sealed;
 }
 
+/* The size of a first result that is nil, a boolean or a number; otherwise 0. */
+static size_t scalar_size(const struct message *result) {
+  if (result->value_count == 0 || *message_bytes(result) > TAG_FLOAT) return 0;
+  return *message_bytes(result) < TAG_INTEGER ? 1 : 1 + sizeof(lua_Integer);
+}
+
+/* A scalar is copied, so that its future can go. Any other result is read where it is. */
 static bool list_first_results(struct message *list, const struct edge *edges, size_t count) {
-  struct buffer bytes = {0};
+  char storage[512];
+  struct buffer bytes = BUFFER_OVER(storage);
+  uint32_t kept = 0;
   add_tagged(&bytes, TAG_TABLE, &(struct table_head){0, (uint32_t)count, 1},
              sizeof(struct table_head));
-  for (uint32_t i = 0; i < count; i++) add_tagged(&bytes, TAG_FIRST_RESULT, &i, sizeof i);
+  for (size_t i = 0; i < count; i++) {
+    const struct message *result = future_result(edges[i].source);
+    size_t size = scalar_size(result);
+    if (size > 0)
+      buffer_add(&bytes, message_bytes(result), size);
+    else
+      add_tagged(&bytes, TAG_FIRST_RESULT, &(uint32_t){kept++}, sizeof kept);
+  }
   add_tagged(&bytes, TAG_SHORT_STRING, "\1n", 2);
   add_tagged(&bytes, TAG_INTEGER, &(lua_Integer){(lua_Integer)count}, sizeof(lua_Integer));
   add_tagged(&bytes, TAG_NIL, NULL, 0);
   message_align(&bytes);
-  for (size_t i = 0; i < count; i++) buffer_add(&bytes, &edges[i].source, sizeof(void *));
-  return seal_one_value(list, &bytes, count);
+  for (size_t i = 0; i < count && kept > 0; i++) {
+    if (scalar_size(future_result(edges[i].source)) == 0)
+      buffer_add(&bytes, &edges[i].source, sizeof(void *));
+  }
+  return seal_one_value(list, &bytes, kept);
 }
 
 bool transfer_string(struct message *message, const char *text, size_t size) {

@@ -28,7 +28,7 @@
 ---@class luapool.Mailbox
 ---@operator len: integer
 ---@field watch fun(self, future: luapool.Future, tag: any)
----@field take fun(self): any, luapool.Future the tag and the future that settled first, or nil
+---@field take fun(self): any, luapool.Future, boolean the tag and the future that settled first, and whether the tag is a coroutine; or nil
 ---@field wait fun(self, timeout?: number): integer how many are due
 ---@field descriptor fun(self): integer
 ---@field close fun(self)

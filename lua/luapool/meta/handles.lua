@@ -101,6 +101,7 @@
 ---@field finally fun(self, stage: luapool.Task, pool?: luapool.Submitter): luapool.Future
 ---@field timeout fun(self, seconds: number): luapool.Future
 ---@field on_done fun(self, callback: fun(future: luapool.Future)): luapool.Future has `luapool.dispatch` call it in this state
+---@field await fun(self, timeout?: number): ...: any like `get`, but suspends the running coroutine
 
 ---@class luapool.RejectedTask
 ---@field name string
