@@ -183,19 +183,24 @@ function Batch:open(flight)
     self:release(items)
     return self:launch_each(items)
   end
-  local landed = succeeded and outcome or { errors = {}, packs = {} }
+  local landed = {
+    first = items.first,
+    count = items.count,
+    values = values,
+    errors = succeeded and outcome.errors or {},
+    packs = succeeded and outcome.packs or {},
+  }
   for i = 1, succeeded and 0 or self.plan.keep_going and items.count or 1 do
     landed.errors[i] = chunk.copy_error(core.capture_error(outcome))
   end
-  landed.first, landed.count, landed.values = items.first, items.count, values
   return landed
 end
 
----On a worker, runs one of the chunks rather than wait for them. Returns whether it did.
+---For a worker: runs one of the chunks rather than wait for them. Returns whether it did.
 ---@return boolean
 function Batch:help()
   local oldest = math.huge
-  for first, flying in pairs(core.worker() and self.flying or {}) do
+  for first, flying in pairs(self.flying) do
     oldest = flying.future:status() == "pending" and math.min(oldest, first) or oldest
   end
   local flying = self.flying[oldest]
@@ -211,7 +216,7 @@ function Batch:wait()
   local timeout = #recallable > 0 and recall.patience(self.lulls)
     or can_widen and LULL_SECONDS
     or nil
-  if self:help() or self.mailbox:wait(timeout) > 0 then
+  if (core.worker() and self:help()) or self.mailbox:wait(timeout) > 0 then
     self.lulls = 0
     return
   elseif #recallable > 0 then
@@ -239,7 +244,10 @@ function Batch:take(timeout)
       return nil
     end
   end
-  for position, err in pairs(landed and landed.errors or {}) do
+  if not landed then
+    return nil
+  end
+  for position, err in pairs(landed.errors) do
     err.index = landed.first + position - 1
   end
   return landed

@@ -105,7 +105,9 @@ end
 ---@return table<string, any>
 function check.given_options(call, options, rules)
   local copy = {}
-  check.value(call, "the options", options, check.table)
+  if type(options) ~= "table" then
+    check.value(call, "the options", options, check.table)
+  end
   for name, value in pairs(options) do
     local rule = rules[name]
     if not rule or rule(value) then
@@ -152,23 +154,17 @@ function check.rule(wanted, accepts)
   end
 end
 
----@param value any
----@return boolean
-function check.is_callable(value)
-  local metatable = debug.getmetatable(value)
-  return type(value) == "function" or (metatable ~= nil and rawget(metatable, "__call") ~= nil)
-end
-
 ---@param least integer
 ---@param most? integer
 ---@return luapool.Rule
 function check.integer(least, most)
   local wanted = most and ("an integer from %d to %d"):format(least, most)
     or ("an integer, %d or more"):format(least)
-  return check.rule(wanted, function(value)
-    local integer = math.type(value) and math.tointeger(value)
-    return integer and integer >= least and integer <= (most or integer)
-  end)
+  return function(value)
+    local kind = math.type(value)
+    local integer = kind == "integer" and value or kind and math.tointeger(value)
+    return not (integer and integer >= least and integer <= (most or integer)) and wanted or nil
+  end
 end
 
 ---@param rule luapool.Rule
@@ -196,12 +192,11 @@ end
 ---@param longest integer
 ---@return luapool.Rule
 function check.text(longest)
-  return check.rule(
-    ("a string of 1 to %d bytes, none of them zero"):format(longest),
-    function(value)
-      return type(value) == "string" and #value >= 1 and #value <= longest and not value:find("\0")
-    end
-  )
+  local wanted = ("a string of 1 to %d bytes, none of them zero"):format(longest)
+  return function(value)
+    local fits = type(value) == "string" and #value >= 1 and #value <= longest
+    return (not fits or value:find("\0", 1, true)) and wanted or nil
+  end
 end
 
 ---@param name type
@@ -217,7 +212,7 @@ check.boolean = of_type("boolean")
 check.table = of_type("table")
 check.string = of_type("string")
 check.path = check.text(4096)
-check.callable = check.rule("a function", check.is_callable)
+check.callable = check.rule("a function", core.is_callable)
 
 check.seconds = check.rule("a number of seconds, 0 or more", function(value)
   return math.type(value) and value >= 0

@@ -1,5 +1,6 @@
 --- The worker's side of map and imap: one task that runs a stretch of items.
 local core = require("luapool.core")
+local exit = require("luapool.exit")
 
 local chunk = {}
 
@@ -50,6 +51,7 @@ end
 ---@field claimed integer how many of those the submitter can no longer recall
 ---@field cursor luapool.Counter? tells it so, if it might
 ---@field shares integer
+---@field packs table<integer, table>? if every result is kept
 ---@field position fun(): integer follows the loop; as a closure over its local, it costs little
 
 ---Claims shrink towards the end, as chunks do.
@@ -69,38 +71,29 @@ end
 ---@param run luapool.ChunkRun
 ---@return luapool.Error?
 local function run_items(task, values, from, run)
-  local position = from
+  local position, packs, pack_unless_one = from, run.packs, core.pack_unless_one
   function run.position()
     return position
   end
   repeat
     for i = from, run.claimed do
       position = i
-      local value, message = task(values[i])
-      if not value and value == nil and message ~= nil then -- the first test is the quickest
-        return chunk.soft_failure(message)
+      local value, second
+      if packs then
+        value, second = pack_unless_one(task(values[i]))
+      else
+        value, second = task(values[i])
+      end
+      if not value and value == nil and second ~= nil then -- the first test is the quickest
+        if not packs then
+          return chunk.soft_failure(second)
+        end
+        packs[i] = second
       end
       values[i] = value
     end
     from = run.claimed + 1
   until not claim_more(run)
-end
-
----@param task function
----@param packs table<integer, table>
----@param run luapool.ChunkRun
----@return function task which returns one result, having packed any other number of them
-local function keeping_all(task, packs, run)
-  local function keep(...)
-    if select("#", ...) ~= 1 then
-      packs[run.position()] = table.pack(...)
-      return nil
-    end
-    return ...
-  end
-  return function(item)
-    return keep(task(item))
-  end
 end
 
 ---Runs items from `from` until one fails, and returns that one's position and error.
@@ -134,23 +127,6 @@ local function drop_what_cannot_cross(outcome, count)
   end
 end
 
----@param code any
-local function fail_item(code)
-  error(("os.exit(%s) was called in a task or a hook"):format(code == nil and "" or code), 2)
-end
-
----A worker's os.exit would fail the whole chunk.
----@return table restorer
-function chunk.confine_exit()
-  local exit = os.exit
-  rawset(os, "exit", fail_item)
-  return setmetatable({}, {
-    __close = function()
-      rawset(os, "exit", exit)
-    end,
-  })
-end
-
 ---@param outcome luapool.ChunkOutcome
 ---@param count integer
 ---@return luapool.Share
@@ -168,16 +144,20 @@ end
 ---@return number seconds_per_item
 function chunk.run(plan, sealed_at, cursor, count, ...)
   local items = { ... }
-  local _ <close> = count > 1 and chunk.confine_exit() or nil
+  local _ <close> = count > 1 and exit.confine() or nil
   local task = core.resolve_task(plan.is_sealed and core.unseal(plan.task) or plan.task)
   local ready = core.now()
   for _, position in ipairs(sealed_at) do
     items[position] = core.unseal(items[position])
   end
   local outcome, from = { values = items, errors = {}, packs = {} }, 1
-  local run =
-    { count = count, claimed = cursor and 1 or count, cursor = cursor, shares = plan.shares }
-  task = plan.keeps_all and keeping_all(task, outcome.packs, run) or task
+  local run = {
+    count = count,
+    claimed = cursor and 1 or count,
+    cursor = cursor,
+    shares = plan.shares,
+    packs = plan.keeps_all and outcome.packs or nil,
+  }
   while from <= count do
     local position, err = run_until_failure(task, items, from, run)
     if not position then

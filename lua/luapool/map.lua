@@ -67,11 +67,8 @@ function map.map(target, task, list, given)
   local results, errors = core.new_list(batch.source.total), {}
   batch.results = results
   batch:fill()
-  for landed in
-    function()
-      return batch:take()
-    end
-  do
+  local landed = batch:take()
+  while landed do
     if next(landed.errors) and not options.keep_going then
       raise_earliest(batch, first_error(landed) --[[@as luapool.Error]])
     end
@@ -81,6 +78,7 @@ function map.map(target, task, list, given)
       errors[err.index] = err
     end
     meter:add(landed.count)
+    landed = batch:take()
   end
   results.n = batch.source.total
   if options.keep_going then

@@ -54,7 +54,7 @@ function options.policy(value)
   if ready_made and (value == ready_made.log or value == ready_made.forward) then
     return "a handler", "the function that makes one; call it, as in luapool.reject.log()"
   end
-  local wanted = not check.is_callable(value) and named_policy(value)
+  local wanted = not core.is_callable(value) and named_policy(value)
   return wanted and wanted .. ", or a function" or nil
 end
 
@@ -79,7 +79,7 @@ local thread_factory = check.rule(
     LONGEST_NAME_FORMAT
   ),
   function(value)
-    return check.is_callable(value) or (not name_format(value) and split_name_format(value))
+    return core.is_callable(value) or (not name_format(value) and split_name_format(value))
   end
 )
 

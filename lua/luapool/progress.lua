@@ -9,7 +9,7 @@ local REDRAW_SECONDS = 0.1
 local WIDEST_BAR = 30
 
 progress.rule = check.rule("true, false or a function", function(value)
-  return type(value) == "boolean" or check.is_callable(value)
+  return type(value) == "boolean" or core.is_callable(value)
 end)
 
 ---@class luapool.Meter

@@ -74,17 +74,17 @@ end
 ---@return luapool.Items
 ---@return luapool.Error?
 function Source:take(size)
-  local items = { first = self.taken + 1, count = 0, from = 1, sealed_at = {} }
+  local items =
+    { first = self.taken + 1, count = 0, values = self.list or {}, from = 1, sealed_at = {} }
   local succeeded, err = true, nil
   if self.list then
     items.count = math.min(size, self.total - self.taken)
     if getmetatable(self.list) == nil then
-      items.values, items.from = self.list, items.first
+      items.from = items.first
     else
       items.values = table.move(self.list, items.first, self.taken + items.count, 1, {})
     end
   else
-    items.values = {}
     succeeded, err = xpcall(self.iterate, core.capture_error, self, items, size)
   end
   self.taken = self.taken + items.count

@@ -101,6 +101,24 @@ static int is_error(lua_State *L) {
   return 1;
 }
 
+static int test_callable(lua_State *L) {
+  lua_pushboolean(L, is_callable(L, 1));
+  return 1;
+}
+
+/* Returns a sole argument. Any other number of them come after a nil, as table.pack has them. */
+static int pack_unless_one(lua_State *L) {
+  int count = lua_gettop(L);
+  if (count == 1) return 1;
+  lua_createtable(L, count, 1);
+  set_integer(L, "n", count);
+  lua_insert(L, 1);
+  while (count > 0) lua_rawseti(L, 1, count--);
+  lua_pushnil(L);
+  lua_insert(L, 1);
+  return 2;
+}
+
 static int raise_at_caller(lua_State *L) { raise_usage(L, "%s", luaL_checkstring(L, 1)); }
 
 static int new_error(lua_State *L) {
@@ -161,6 +179,8 @@ const luaL_Reg basic_functions[] = {{"now", now},
                                     {"new_list", new_list},
                                     {"check_dot", refuse_colon},
                                     {"is_error", is_error},
+                                    {"is_callable", test_callable},
+                                    {"pack_unless_one", pack_unless_one},
                                     {"raise", raise_at_caller},
                                     {"new_error", new_error},
                                     {"capture_error", capture_error},

@@ -1,7 +1,6 @@
---- The worker's side of `luapool map`.
-local check = require("luapool.check")
-local chunk = require("luapool.chunk")
+--- The worker's side of `luapool map`. Each worker first compiles what this requires.
 local core = require("luapool.core")
+local exit = require("luapool.exit")
 local inspect = require("luapool.inspect")
 
 local item = {}
@@ -18,7 +17,7 @@ local item = {}
 function item.load_task(path, source)
   local script, reason = load(source, "@" .. path)
   local task = (script or error(reason, 0))()
-  if not check.is_callable(task) then
+  if not core.is_callable(task) then
     error(
       ("%s must return a function, but returns %s"):format(
         path,
@@ -61,7 +60,7 @@ end
 ---@return integer count of the items that ran
 ---@return number seconds
 function item.run(block, output, keep_going, longest_seconds, started)
-  local _ <close> = chunk.confine_exit()
+  local _ <close> = exit.confine()
   local now, task = core.now, core.worker().state.task
   local began = now()
   local deadline = began + longest_seconds

@@ -60,6 +60,8 @@
 ---@field per_state table outlasts a roll-back of package.loaded
 ---@field methods table<string, table> by kind of handle
 ---@field type fun(value: any): string? the kind of a handle
+---@field is_callable fun(value: any): boolean
+---@field pack_unless_one fun(...: any): any, table?
 ---@field locate_library fun(source: string)
 ---@field slice fun(list: table, from: integer, count: integer): userdata crosses as those items
 ---@field seal_all fun(...: any): luapool.Share
