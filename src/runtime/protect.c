@@ -8,7 +8,8 @@
 /* Finding a level costs its depth, so the search is bounded. Beyond it the handler merely runs. */
 #define HANDLER_SEARCH_DEPTH 2000
 
-/* Where both protected calls keep their result flag; xpcall's handler is below it. */
+/* Where both protected calls put their result flag; xpcall's handler is below it. Until xpcall has
+ * a result, its slot holds the activation that made the call. */
 enum { PCALL_RESULTS = 1, XPCALL_HANDLER = 1, XPCALL_RESULTS = 2 };
 
 static unsigned stops(lua_State *L) { return engine_of(L)->interpreter->codec.stops; }
@@ -18,13 +19,23 @@ static int pass_error(lua_State *L) {
   return 1;
 }
 
+/* A nested task's stop ends with that task, and never reaches the calls of one that waits for it.
+ */
+static bool is_of_outer_task(lua_State *L, const lua_Debug *frame) {
+  if (!lua_getlocal(L, frame, XPCALL_RESULTS)) return false;
+  const struct activation *outer = engine_of(L)->interpreter->activation->outer;
+  while (outer && outer != lua_touserdata(L, -1)) outer = outer->outer;
+  lua_pop(L, 1);
+  return outer != NULL;
+}
+
 void protect_skip_message_handler(lua_State *L) {
   lua_Debug frame;
   for (int level = 1; level < HANDLER_SEARCH_DEPTH && lua_getstack(L, level, &frame); level++) {
     lua_getinfo(L, "f", &frame);
     lua_CFunction function = lua_tocfunction(L, -1);
     lua_pop(L, 1);
-    if (function == protect_xpcall) {
+    if (function == protect_xpcall && !is_of_outer_task(L, &frame)) {
       lua_pushcfunction(L, pass_error);
       lua_setlocal(L, &frame, XPCALL_HANDLER);
     }
@@ -50,6 +61,9 @@ static int finish_pcall(lua_State *L, int status, lua_KContext stops_before) {
 }
 
 static int finish_xpcall(lua_State *L, int status, lua_KContext stops_before) {
+  luaL_checkstack(L, 1, "too many results");
+  lua_pushboolean(L, true);
+  lua_replace(L, XPCALL_RESULTS);
   return finish_call(L, status, (unsigned)stops_before, XPCALL_RESULTS);
 }
 
@@ -70,7 +84,7 @@ int protect_xpcall(lua_State *L) {
   lua_pushvalue(L, 1);
   lua_insert(L, 3);
   lua_copy(L, 2, XPCALL_HANDLER);
-  lua_pushboolean(L, true);
+  lua_pushlightuserdata(L, engine_of(L)->interpreter->activation);
   lua_replace(L, XPCALL_RESULTS);
   int status = lua_pcallk(L, arguments, LUA_MULTRET, XPCALL_HANDLER, before, finish_xpcall);
   return finish_xpcall(L, status, before);
