@@ -3,12 +3,13 @@
 local Pacing = require("luapool.pacing")
 local Source = require("luapool.source")
 local check = require("luapool.check")
-local chunk = require("luapool.chunk")
 local core = require("luapool.core")
 local recall = require("luapool.recall")
 
 -- When no chunk finishes for this long, a pool that can grow is given more of them.
 local LULL_SECONDS = 0.004
+
+local NO_SETTINGS = {}
 
 ---@class luapool.Flight
 ---@field items luapool.Items
@@ -17,14 +18,20 @@ local LULL_SECONDS = 0.004
 ---@field cursor luapool.Counter? the position of the last item that the worker has claimed
 ---@field is_recalled boolean? so it has carried more items than are its own
 
----@class luapool.Chunk: luapool.ChunkOutcome
+---A finished chunk. Its tables are indexed by position in it.
+---@class luapool.Chunk
 ---@field first integer the index of its first item
 ---@field count integer
+---@field values table<integer, any>
+---@field errors table<integer, luapool.Error>? if it has any
+---@field packs table<integer, table>? all results of the items that did not return exactly one
 ---@field is_fatal boolean? its error ends the whole batch, even with `keep_going`
 
 ---@class luapool.Batch
 ---@field target luapool.Submitter
----@field plan luapool.ChunkPlan
+---@field task luapool.Task|luapool.Share
+---@field is_lazy boolean its task is a share, and every result of an item is kept
+---@field keep_going boolean?
 ---@field source luapool.Source
 ---@field outstanding integer items taken and not yet released
 ---@field held integer chunks taken and not yet released
@@ -39,6 +46,20 @@ local LULL_SECONDS = 0.004
 local Batch = {}
 Batch.__index = Batch
 
+---@param call string
+---@param task luapool.Task
+---@param pool luapool.Pool
+---@return luapool.Share
+---@return { name: string, copy_seconds: number }
+local function seal_task(call, task, pool)
+  local name = type(task) ~= "function" and check.on_behalf_of(call, core.describe_task, task)
+  local began = core.now()
+  local sealed, label = core.seal(task, "the task", pool)
+  local seconds = core.now() - began
+  name = label or (name or core.describe_task(task)):sub(1, 200)
+  return sealed, { name = name, copy_seconds = seconds }
+end
+
 ---A map is over before the program can change what its task names, so the task travels with each
 ---chunk, and shares parts with its items. An imap's is copied now.
 ---@param call "map"|"imap"
@@ -49,24 +70,20 @@ Batch.__index = Batch
 ---@return luapool.Batch
 function Batch.new(call, target, task, source, options)
   local pool, settings = core.view_parts(target)
-  local name = check.on_behalf_of(call, core.describe_task, task)
-  local began, is_lazy = core.now(), call == "imap"
-  local sealed, label = core.seal(task, "the task", pool)
-  local known = { name = label or name:sub(1, 200), copy_seconds = core.now() - began }
-  settings = settings or {}
-  local pacing = Pacing.new(pool, settings, options, source.total, known)
+  local sealed, known = seal_task(call, task, pool)
+  if not settings then
+    target = core.view(pool, { name = known.name })
+  elseif not settings.name then
+    target = target:with({ name = known.name })
+  end
   return setmetatable({
     pool = pool,
-    pacing = pacing,
+    pacing = Pacing.new(pool, settings or NO_SETTINGS, options, source.total, known),
     lulls = 0,
-    target = settings.name and target or target:with({ name = known.name }),
-    plan = {
-      task = is_lazy and sealed or task,
-      is_sealed = is_lazy,
-      keeps_all = is_lazy,
-      keep_going = options.keep_going,
-      shares = pacing:shares(),
-    },
+    target = target,
+    task = call == "imap" and sealed or task,
+    is_lazy = call == "imap",
+    keep_going = options.keep_going,
     source = source,
     outstanding = 0,
     held = 0,
@@ -81,9 +98,8 @@ end
 ---@param is_fatal? boolean
 function Batch:land_failure(first, err, is_fatal)
   self.held, self.outstanding = self.held + 1, self.outstanding + 1
-  self.is_stopped = self.is_stopped or not self.plan.keep_going
-  local failed =
-    { first = first, count = 1, values = {}, packs = {}, errors = { err }, is_fatal = is_fatal }
+  self.is_stopped = self.is_stopped or not self.keep_going
+  local failed = { first = first, count = 1, values = {}, errors = { err }, is_fatal = is_fatal }
   table.insert(self.landed, failed)
 end
 
@@ -98,15 +114,17 @@ function Batch:launch(items, is_recallable)
     self.target,
     self.mailbox,
     items.first,
-    chunk.run,
-    self.plan,
-    items.sealed_at,
+    "luapool.core.run_chunk",
+    self.task,
     cursor,
-    items.count,
+    self.is_lazy,
+    self.keep_going,
+    self.pacing:shares(),
+    items.sealed_at,
     core.slice(items.values, items.from, items.count)
   )
   if not launched then
-    return chunk.only_transfer(future)
+    return check.only_transfer(future)
   end
   self.flying[items.first] =
     { items = items, future = future, cursor = cursor, sending_seconds = core.now() - began }
@@ -117,17 +135,17 @@ end
 ---@param items luapool.Items
 function Batch:launch_each(items)
   local is_sealed = {}
-  for _, position in ipairs(items.sealed_at) do
+  for _, position in ipairs(items.sealed_at or {}) do
     is_sealed[position] = true
   end
   for i = 1, items.count do
     local item = Source.part_of(items, i - 1, 1)
-    item.sealed_at[1] = is_sealed[i] and 1
+    item.sealed_at = is_sealed[i] and { 1 }
     local index, value, err = item.first, item.values[item.from], self:launch(item)
     if err then
       local crosses, refusal = pcall(core.seal, value, ("item #%d"):format(index))
       self:land_failure(index, crosses and err or core.capture_error(refusal))
-      if not self.plan.keep_going then
+      if not self.keep_going then
         return
       end
     end
@@ -175,25 +193,29 @@ end
 function Batch:open(flight)
   local items = flight.items
   local succeeded, outcome, seconds_per_item = flight.future:result()
-  local values = self.results or core.new_list(items.count)
+  local values, packs = self.results or core.new_list(items.count), nil
   if succeeded then
     self.pacing:learn(items.count, seconds_per_item, flight.sending_seconds)
-    succeeded, outcome = pcall(core.unseal_into, outcome, values, self.results and items.first or 1)
+    succeeded, outcome, packs =
+      pcall(core.open_chunk, outcome, values, self.results and items.first or 1)
   elseif outcome.kind == "transfer" and (items.count > 1 or flight.is_recalled) then
     self:release(items)
     return self:launch_each(items)
   end
-  local landed = {
+  local errors = outcome
+  if not succeeded then
+    errors = {}
+    for position = 1, self.keep_going and items.count or 1 do
+      errors[position] = core.copy_error(outcome)
+    end
+  end
+  return {
     first = items.first,
     count = items.count,
     values = values,
-    errors = succeeded and outcome.errors or {},
-    packs = succeeded and outcome.packs or {},
+    errors = errors,
+    packs = packs,
   }
-  for i = 1, succeeded and 0 or self.plan.keep_going and items.count or 1 do
-    landed.errors[i] = chunk.copy_error(core.capture_error(outcome))
-  end
-  return landed
 end
 
 ---For a worker: runs one of the chunks rather than wait for them. Returns whether it did.
@@ -244,11 +266,10 @@ function Batch:take(timeout)
       return nil
     end
   end
-  if not landed then
-    return nil
-  end
-  for position, err in pairs(landed.errors) do
-    err.index = landed.first + position - 1
+  if landed and landed.errors then
+    for position, err in pairs(landed.errors) do
+      err.index = landed.first + position - 1
+    end
   end
   return landed
 end
@@ -274,7 +295,10 @@ end
 
 function Batch:close()
   self.mailbox:close()
-  self.is_stopped, self.flying, self.landed = true, {}, {}
+  self.is_stopped = true
+  if self.held > 0 then
+    self.flying, self.landed = {}, {}
+  end
 end
 
 Batch.__close = Batch.close

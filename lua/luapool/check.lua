@@ -74,6 +74,16 @@ function check.on_behalf_of(call, action, argument)
   return result
 end
 
+---Returns a `transfer` error, and raises anything else again.
+---@param err any
+---@return luapool.Error
+function check.only_transfer(err)
+  if not core.is_error(err) or err.kind ~= "transfer" then
+    error(err, 0)
+  end
+  return err
+end
+
 ---The keys that are strings.
 ---@param keyed table
 ---@return string[]

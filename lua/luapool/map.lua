@@ -28,7 +28,7 @@ end
 ---@return luapool.Error?
 local function first_error(landed)
   local earliest
-  for _, err in pairs(landed.errors) do
+  for _, err in pairs(landed.errors or {}) do
     earliest = earliest and earliest.index < err.index and earliest or err
   end
   return earliest
@@ -64,24 +64,25 @@ function map.map(target, task, list, given)
   local options = check.options("map", given, map_rules)
   local batch <close> = Batch.new("map", target, task, Source.new("map", list), options)
   local meter <close> = progress.new(options.progress, batch.source.total)
-  local results, errors = core.new_list(batch.source.total), {}
-  batch.results = results
   batch:fill()
+  local results, errors = core.new_list(batch.source.total), options.keep_going and {}
+  batch.results = results
   local landed = batch:take()
   while landed do
-    if next(landed.errors) and not options.keep_going then
+    if landed.errors and errors then
+      for _, err in pairs(landed.errors) do
+        errors[err.index] = err
+      end
+    elseif landed.errors then
       raise_earliest(batch, first_error(landed) --[[@as luapool.Error]])
     end
     batch:release(landed)
     batch:fill()
-    for _, err in pairs(landed.errors) do
-      errors[err.index] = err
-    end
     meter:add(landed.count)
     landed = batch:take()
   end
   results.n = batch.source.total
-  if options.keep_going then
+  if errors then
     return results, errors
   end
   return results
@@ -150,7 +151,7 @@ function map.imap(target, task, source, given, ...)
     current = not is_closed and next_chunk() or nil
     position, count = 0, current and current.count or 0
     if current then
-      local is_plain = not next(current.packs) and not next(current.errors)
+      local is_plain = not current.packs and not current.errors
       values, skipped, plain_count = current.values, current.first - 1, is_plain and count or 0
       batch:fill()
       meter:add(count)
@@ -161,9 +162,10 @@ function map.imap(target, task, source, given, ...)
   end
 
   local function iterate()
-    if position < plain_count then
-      position = position + 1
-      return skipped + position, values[position]
+    local following = position + 1
+    if following <= plain_count then
+      position = following
+      return skipped + following, values[following]
     elseif position == count then
       advance()
     end
@@ -171,7 +173,8 @@ function map.imap(target, task, source, given, ...)
       return nil
     end
     position = position + 1
-    local index, pack, err = skipped + position, current.packs[position], current.errors[position]
+    local index, packs, errors = skipped + position, current.packs, current.errors
+    local pack, err = packs and packs[position], errors and errors[position]
     if pack then
       return index, table.unpack(pack, 1, pack.n)
     elseif not err then

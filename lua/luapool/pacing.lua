@@ -47,11 +47,11 @@ Pacing.__index = Pacing
 ---@param task { name: string, copy_seconds: number }
 ---@return luapool.Pacing
 function Pacing.new(pool, settings, options, total, task)
-  local limits = core.settings(pool)
-  local workers = math.min(math.max(limits.max, limits.autosize[2]), MOST_WORKERS)
-  local width = math.min(workers, math.max(limits.core, 1))
+  local least, most, limits_memory = core.limits(pool)
+  local workers = math.min(most, MOST_WORKERS)
+  local width = math.min(workers, math.max(least, 1))
   -- A limit stops a whole task, so each item has to be one.
-  local is_limited = limits.memory_limit > 0 or (settings.time_limit or math.huge) < math.huge
+  local is_limited = limits_memory or (settings.time_limit or math.huge) < math.huge
   local fixed_size = is_limited and 1
     or options.chunk and math.min(options.chunk, LARGEST_GIVEN_CHUNK)
   -- One worker keeps the items' order, and a worker may be running one of the chunks itself.
@@ -143,17 +143,25 @@ function Pacing:fitting(seconds, seconds_per_item)
 end
 
 ---@param count integer
----@param seconds_per_item number in the worker
----@param sending_seconds number for the whole chunk
-function Pacing:learn(count, seconds_per_item, sending_seconds)
+---@param seconds_per_item number
+---@param sending_seconds number
+function Pacing:resize(count, seconds_per_item, sending_seconds)
   local seconds = self:can_widen() and CHUNK_SECONDS_WHILE_GROWING or CHUNK_SECONDS
   local grown = math.max(self.size or 1, 4 * count)
   self.size = math.min(grown, self:fitting(math.max(seconds, self.least_seconds), seconds_per_item))
   self.least_size = self:fitting(SHORTEST_SECONDS, seconds_per_item + sending_seconds / count)
+end
+
+---@param count integer
+---@param seconds_per_item number in the worker
+---@param sending_seconds number for the whole chunk
+function Pacing:learn(count, seconds_per_item, sending_seconds)
   local spent = count * seconds_per_item + sending_seconds - SECONDS_OF_ANY_CHUNK
   self.timed_items = self.timed_items + count
-  self.timed_seconds = self.timed_seconds + math.max(0, spent)
-  if self.can_recall and self.timed_items == self.total and self.timed_seconds < QUICK_SECONDS then
+  self.timed_seconds = self.timed_seconds + (spent > 0 and spent or 0)
+  if self.timed_items ~= self.total then
+    self:resize(count, seconds_per_item, sending_seconds)
+  elseif self.can_recall and self.timed_seconds < QUICK_SECONDS then
     self:remember_as_quick()
   end
 end

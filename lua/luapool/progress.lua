@@ -95,10 +95,16 @@ end
 
 Meter.__close = Meter.close
 
+-- Nothing reads its count, so all who want no progress share it.
+local silent = setmetatable({ done = 0, has_bar = false, is_drawn = false }, Meter)
+
 ---@param wanted? boolean|fun(done: integer, total: integer?)
 ---@param total? integer
 ---@return luapool.Meter
 function progress.new(wanted, total)
+  if not wanted then
+    return silent
+  end
   local has_bar = wanted == true and core.terminal_size(STDERR) ~= nil
   return setmetatable({
     report = type(wanted) ~= "boolean" and wanted or nil,

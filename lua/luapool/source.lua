@@ -12,7 +12,7 @@ local length_rule = check.integer(0)
 ---@field count integer
 ---@field values table<integer, any> with no metatable
 ---@field from integer where the first is in `values`
----@field sealed_at integer[] the positions of values that are shares of the real item
+---@field sealed_at integer[]? the positions of values that are shares of the real item
 
 ---@class luapool.Source
 ---@field list table?
@@ -55,7 +55,8 @@ function Source:iterate(items, size)
     if type(item) == "table" then
       local crosses, sealed = pcall(core.seal, item, "the item")
       if crosses then
-        item, items.sealed_at[#items.sealed_at + 1] = sealed, count
+        item, items.sealed_at = sealed, items.sealed_at or {}
+        table.insert(items.sealed_at, count)
       end
     end
     values[count], items.count = item, count
@@ -74,8 +75,7 @@ end
 ---@return luapool.Items
 ---@return luapool.Error?
 function Source:take(size)
-  local items =
-    { first = self.taken + 1, count = 0, values = self.list or {}, from = 1, sealed_at = {} }
+  local items = { first = self.taken + 1, count = 0, values = self.list or {}, from = 1 }
   local succeeded, err = true, nil
   if self.list then
     items.count = math.min(size, self.total - self.taken)
@@ -105,7 +105,7 @@ end
 ---@return luapool.Items
 function Source.part_of(items, skipped, count)
   local first, from = items.first + skipped, items.from + skipped
-  return { first = first, count = count, values = items.values, from = from, sealed_at = {} }
+  return { first = first, count = count, values = items.values, from = from }
 end
 
 return Source

@@ -69,8 +69,9 @@ struct handle *check_self_handle(lua_State *L, enum object_kind kind) {
 void *check_object(lua_State *L, int index, enum object_kind kind, const char *what) {
   const struct handle *handle = handle_test(L, index);
   if (handle && handle->kind == kind) return handle_object(L, handle);
-  const char *const article_and_kind[] = {NULL, "a pool", "a future", "a channel"};
-  raise_bad_value(L, index, what, article_and_kind[kind]);
+  char wanted[32];
+  snprintf(wanted, sizeof wanted, "a %s", handle_kind_names[kind]);
+  raise_bad_value(L, index, what, wanted);
 }
 
 lua_Integer check_integer(lua_State *L, int index, const char *what) {

@@ -106,19 +106,6 @@ static int test_callable(lua_State *L) {
   return 1;
 }
 
-/* Returns a sole argument. Any other number of them come after a nil, as table.pack has them. */
-static int pack_unless_one(lua_State *L) {
-  int count = lua_gettop(L);
-  if (count == 1) return 1;
-  lua_createtable(L, count, 1);
-  set_integer(L, "n", count);
-  lua_insert(L, 1);
-  while (count > 0) lua_rawseti(L, 1, count--);
-  lua_pushnil(L);
-  lua_insert(L, 1);
-  return 2;
-}
-
 static int raise_at_caller(lua_State *L) { raise_usage(L, "%s", luaL_checkstring(L, 1)); }
 
 static int new_error(lua_State *L) {
@@ -133,6 +120,14 @@ static int new_error(lua_State *L) {
 static int capture_error(lua_State *L) {
   lua_settop(L, 1);
   error_wrap(L, codec_of(L), 1);
+  return 1;
+}
+
+/* A new error object for a value that is not being raised, and so gets no traceback. */
+static int copy_error(lua_State *L) {
+  lua_settop(L, 1);
+  error_wrap(L, codec_of(L), -1);
+  error_push_copy(L, codec_of(L));
   return 1;
 }
 
@@ -180,10 +175,11 @@ const luaL_Reg basic_functions[] = {{"now", now},
                                     {"check_dot", refuse_colon},
                                     {"is_error", is_error},
                                     {"is_callable", test_callable},
-                                    {"pack_unless_one", pack_unless_one},
+
                                     {"raise", raise_at_caller},
                                     {"new_error", new_error},
                                     {"capture_error", capture_error},
+                                    {"copy_error", copy_error},
                                     {"type", type_of},
                                     {"locate_library", locate_library},
                                     {"unobserved_count", unobserved_count},

@@ -10,7 +10,8 @@ extern const luaL_Reg basic_functions[], pool_functions[], setup_functions[], vi
     submit_functions[], rejection_functions[], future_functions[], combine_functions[],
     mailbox_functions[], callback_functions[], channel_functions[], counter_functions[],
     store_functions[], array_functions[], share_functions[], stats_functions[],
-    supervision_functions[], trace_functions[], command_functions[], relay_functions[];
+    supervision_functions[], trace_functions[], command_functions[], relay_functions[],
+    chunk_functions[];
 
 /* Methods, and metamethods, which start with two underscores. */
 extern const luaL_Reg pool_methods[], stats_methods[], submit_methods[], view_methods[],

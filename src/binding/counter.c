@@ -1,4 +1,6 @@
 /* A shared integer. It wraps around, as Lua's do. */
+#include "binding/counter.h"
+
 #include "binding/binding.h"
 
 struct counter {
@@ -8,6 +10,10 @@ struct counter {
 
 static _Atomic lua_Integer *check_value(lua_State *L) {
   return &((struct counter *)check_self(L, OBJECT_COUNTER))->value;
+}
+
+_Atomic lua_Integer *check_counter(lua_State *L, int index) {
+  return &((struct counter *)check_object(L, index, OBJECT_COUNTER, "the counter"))->value;
 }
 
 static int new_counter(lua_State *L) {

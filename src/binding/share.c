@@ -1,20 +1,27 @@
 /* Constant data that is encoded once, and decoded once in each state. */
+#include "binding/share.h"
+
 #include "binding/binding.h"
 #include "transfer/shared.h"
 #include "transfer/slice.h"
-#include "transfer/transfer.h"
 
-static void push_share(lua_State *L, struct encoding *encoding) {
+bool share_push(lua_State *L, struct encoding *encoding) {
   struct handle *handle = handle_new(L, codec_of(L), OBJECT_SHARE);
   struct message message = {0};
-  transfer_encode(L, handle->codec, encoding, &message);
+  if (!transfer_encode(L, handle->codec, encoding, &message)) return false;
   handle_adopt(L, handle, parcel_new(&message));
+  return true;
+}
+
+int share_push_copy(lua_State *L, int index) {
+  const struct parcel *parcel = check_object(L, index, OBJECT_SHARE, "the value");
+  return transfer_decode(L, codec_of(L), &parcel->message, DECODE_RESULT);
 }
 
 static int new_share(lua_State *L) {
   if (lua_gettop(L) > 1) check_dot(L, 1, "share");
   if (lua_isnone(L, 1)) raise_bad_value(L, 1, "the value", "given");
-  push_share(L, &(struct encoding){.first = 1, .count = 1, .noun = "value"});
+  share_push(L, &(struct encoding){.first = 1, .count = 1, .noun = "value"});
   handle_remember(L, -1);
   return 1;
 }
@@ -31,17 +38,13 @@ static int seal(lua_State *L) {
   const struct handle *pool = handle_test(L, 3);
   struct encoding encoding = {.first = 1, .count = 1, .noun = luaL_checkstring(L, 2)};
   encoding.to_own_pool = pool && pool->object == pool->codec->own_pool;
-  push_share(L, &encoding);
+  share_push(L, &encoding);
   lua_pushstring(L, encoding.label ? encoding.label->text : NULL);
   return 2;
 }
 
 /* A fresh copy of a share's value, where `get` gives the same one each time. */
-static int unseal(lua_State *L) {
-  const struct handle *handle = check_self_handle(L, OBJECT_SHARE);
-  const struct parcel *parcel = handle->object;
-  return transfer_decode(L, handle->codec, &parcel->message, DECODE_RESULT);
-}
+static int unseal(lua_State *L) { return share_push_copy(L, 1); }
 
 /* Takes a list, the index of an item and a count. */
 static int slice(lua_State *L) {
@@ -52,23 +55,6 @@ static int slice(lua_State *L) {
   return 1;
 }
 
-/* A share of all its arguments. */
-static int seal_all(lua_State *L) {
-  push_share(L, &(struct encoding){.first = 1, .count = lua_gettop(L), .noun = "the results"});
-  return 1;
-}
-
-/* Takes such a share, a list and an index. Returns the last value, and stores the others in the
- * list from that index on. */
-static int unseal_into(lua_State *L) {
-  luaL_checktype(L, 2, LUA_TTABLE);
-  lua_Integer first = luaL_checkinteger(L, 3);
-  int count = unseal(L) - 1;
-  lua_replace(L, 3);
-  while (count > 0) lua_rawseti(L, 2, first + --count);
-  return 1;
-}
-
 static int share_tostring(lua_State *L) {
   const struct parcel *parcel = check_self(L, OBJECT_SHARE);
   lua_pushfstring(L, "luapool.share (%I bytes)", (lua_Integer)parcel->message.size);
@@ -76,7 +62,5 @@ static int share_tostring(lua_State *L) {
 }
 
 const luaL_Reg share_functions[] = {
-    {"share", new_share}, {"seal", seal},         {"slice", slice},
-    {"unseal", unseal},   {"seal_all", seal_all}, {"unseal_into", unseal_into},
-    {NULL, NULL}};
+    {"share", new_share}, {"seal", seal}, {"slice", slice}, {"unseal", unseal}, {NULL, NULL}};
 const luaL_Reg share_methods[] = {{"get", get}, {"__tostring", share_tostring}, {NULL, NULL}};

@@ -181,15 +181,8 @@ static int describe_task(lua_State *L) {
   return 1;
 }
 
-static int resolve_task(lua_State *L) {
-  lua_settop(L, 1);
-  check_task(L, 1);
-  if (lua_type(L, 1) == LUA_TSTRING) exports_resolve_task(L, codec_of(L));
-  return 1;
-}
-
 const luaL_Reg submit_functions[] = {{"describe_task", describe_task},
-                                     {"resolve_task", resolve_task},
+
                                      {"fork", fork_task},
                                      {"submit_watched", submit_watched},
                                      {NULL, NULL}};

@@ -24,6 +24,18 @@ static void set_supervision(lua_State *L, const struct pool_config *config) {
   lua_setfield(L, -2, "autosize");
 }
 
+/* What a map needs to know. Returns `core`, the most workers that it may have, and whether their
+ * memory is limited. */
+static int limits(lua_State *L) {
+  struct pool *pool = check_self(L, OBJECT_POOL);
+  struct pool_config config = pool_config(pool);
+  object_release(config.handler);
+  lua_pushinteger(L, config.core);
+  lua_pushinteger(L, config.max > config.autosize[1] ? config.max : config.autosize[1]);
+  lua_pushboolean(L, ((const struct setup *)pool->traits.setup)->memory_limit > 0);
+  return 3;
+}
+
 /* Options in the form in which new_pool takes them, with 0 for a limit that is not set. */
 static int settings(lua_State *L) {
   struct pool *pool = check_self(L, OBJECT_POOL);
@@ -96,8 +108,12 @@ static int post_alert(lua_State *L) {
   return 0;
 }
 
-const luaL_Reg supervision_functions[] = {
-    {"settings", settings},           {"claim_supervision", claim_supervision},
-    {"longest_queue", longest_queue}, {"resolve_file", resolve_file},
-    {"is_exiting", is_exiting},       {"loosen", loosen},
-    {"post_alert", post_alert},       {NULL, NULL}};
+const luaL_Reg supervision_functions[] = {{"settings", settings},
+                                          {"limits", limits},
+                                          {"claim_supervision", claim_supervision},
+                                          {"longest_queue", longest_queue},
+                                          {"resolve_file", resolve_file},
+                                          {"is_exiting", is_exiting},
+                                          {"loosen", loosen},
+                                          {"post_alert", post_alert},
+                                          {NULL, NULL}};

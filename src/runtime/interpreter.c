@@ -68,7 +68,7 @@ void activation_begin(struct interpreter *interpreter, struct activation *activa
   struct codec *codec = &interpreter->codec;
   *activation = (struct activation){
       interpreter->activation, task,         stop, codec->stops, codec->running_function,
-      codec->running_code,     codec->scope, 0};
+      codec->running_code,     codec->scope, 0,    false};
   codec->scope = LUA_NOREF;
   interpreter->activation = activation;
   show_task(interpreter, task);

@@ -13,7 +13,8 @@ struct activation {
   const void *outer_function;
   struct code *outer_code;
   int outer_scope;
-  int open_calls; /* since the stop was last raised */
+  int open_calls;     /* since the stop was last raised */
+  bool confines_exit; /* os.exit only raises, and does not stop the task */
 };
 
 /* A task's `context`. */

@@ -34,7 +34,8 @@ int library_exit(lua_State *L) {
   const char *code = lua_isnoneornil(L, 1) ? "" : luaL_tolstring(L, 1, NULL);
   luaL_where(L, 1);
   lua_pushfstring(L, "%sos.exit(%s) was called in a task or a hook", lua_tostring(L, -1), code);
-  if (!activation || !activation->task || !activation->stop) raise_top(L);
+  if (!activation || !activation->task || !activation->stop || activation->confines_exit)
+    raise_top(L);
   lua_pushvalue(L, -1);
   error_wrap(L, &interpreter->codec, 0);
   struct failure *cause = error_to_failure(L, &interpreter->codec, NULL);

@@ -309,6 +309,7 @@ static OUT_OF_LINE bool encode(lua_State *L, struct codec *codec, struct encodin
   clean_up(&encoder);
   if (is_sealed) return true;
   if (is_simple) raise_out_of_memory(L);
+  if (!encoder.has_given_up && encoding->leaves_error) return false;
   if (!encoder.has_given_up) raise_top(L);
   lua_pop(L, 1);
   return encoder.starts_over && encode(L, codec, encoding, message);

@@ -124,6 +124,16 @@ void error_wrap(lua_State *L, const struct codec *codec, int level) {
   lua_setfield(L, -2, "value");
 }
 
+void error_push_copy(lua_State *L, const struct codec *codec) {
+  int error = lua_gettop(L);
+  push_empty_error(L, codec);
+  for (lua_pushnil(L); lua_next(L, error);) {
+    lua_pushvalue(L, -2);
+    lua_insert(L, -2);
+    lua_rawset(L, error + 1);
+  }
+}
+
 /* The texts stay on the stack, which is what keeps them. */
 static struct failure_facts read_facts(lua_State *L, int error) {
   struct failure_facts facts = {0};

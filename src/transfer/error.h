@@ -15,6 +15,9 @@ _Noreturn void error_raise(lua_State *L, const struct codec *codec, enum failure
  * `level`. */
 void error_wrap(lua_State *L, const struct codec *codec, int level);
 
+/* Pushes a copy of the error object on top. */
+void error_push_copy(lua_State *L, const struct codec *codec);
+
 /* Of the error object on top. */
 void error_set_origin(lua_State *L, const struct origin *origin);
 

@@ -12,6 +12,7 @@ struct encoding {
   bool is_numbered;
   bool to_own_pool;          /* the receiver has run the same `init` */
   const char *loaded_module; /* one that the value is to load, and so cannot mention by name */
+  bool leaves_error;         /* on top, and returns false, instead of raising it */
 
   /* With either, the encoder may give up. It does so before it has called any `__transfer`. */
   bool avoids_code;            /* gives up at a function that it would have to copy */

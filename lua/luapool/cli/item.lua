@@ -1,6 +1,5 @@
 --- The worker's side of `luapool map`. Each worker first compiles what this requires.
 local core = require("luapool.core")
-local exit = require("luapool.exit")
 local inspect = require("luapool.inspect")
 
 local item = {}
@@ -60,7 +59,7 @@ end
 ---@return integer count of the items that ran
 ---@return number seconds
 function item.run(block, output, keep_going, longest_seconds, started)
-  local _ <close> = exit.confine()
+  core.confine_exit()
   local now, task = core.now, core.worker().state.task
   local began = now()
   local deadline = began + longest_seconds

@@ -61,11 +61,11 @@
 ---@field methods table<string, table> by kind of handle
 ---@field type fun(value: any): string? the kind of a handle
 ---@field is_callable fun(value: any): boolean
----@field pack_unless_one fun(...: any): any, table?
 ---@field locate_library fun(source: string)
 ---@field slice fun(list: table, from: integer, count: integer): userdata crosses as those items
----@field seal_all fun(...: any): luapool.Share
----@field unseal_into fun(share: luapool.Share, list: table, first: integer): any
+---@field run_chunk fun(task: any, cursor: luapool.Counter?, is_lazy: boolean, keep_going: boolean?, shares: integer, sealed_at: integer[]?, ...: any): luapool.Share, number
+---@field open_chunk fun(outcome: luapool.Share, list: table, first: integer): table?, table? errors and packs, by position
+---@field confine_exit fun()
 ---@field new_list fun(size: integer): table
 ---@field printable fun(text: string): string
 ---@field terminal_size fun(descriptor: integer): integer?, integer?
@@ -78,6 +78,7 @@
 ---@field check_dot fun(value: any, call: string)
 ---@field new_error fun(kind: luapool.ErrorKind, message: string): luapool.Error
 ---@field capture_error fun(value: any): luapool.Error
+---@field copy_error fun(value: any): luapool.Error
 ---@field unobserved_count fun(): integer
 ---@field guard fun(module: table, objection: fun(): string?)
 ---
@@ -91,7 +92,6 @@
 ---@field log_rejection fun(task: luapool.RejectedTask)
 ---
 ---@field describe_task fun(task: luapool.Task): string
----@field resolve_task fun(task: any): function
 ---@field seal fun(value: any, noun: string, pool?: luapool.Pool): luapool.Share, string?
 ---@field unseal fun(share: any): any
 ---@field watch_all fun(futures: luapool.Future[]): luapool.Mailbox whose tags are their indexes
@@ -101,6 +101,7 @@
 ---@field submit_watched fun(target: luapool.Submitter, mailbox: luapool.Mailbox, tag: any, task: luapool.Task, ...: any): luapool.Future
 ---
 ---@field settings fun(pool: luapool.Pool): luapool.Settings
+---@field limits fun(pool: luapool.Pool): integer, integer, boolean core, the most workers, and whether memory is limited
 ---@field observe fun(pool: luapool.Pool, long_wait: number, asks_system?: boolean): luapool.Observation
 ---@field longest_queue fun(pool: luapool.Pool): integer
 ---@field claim_supervision fun(pool: luapool.Pool): boolean

@@ -1,7 +1,6 @@
 --- A Redis pool's map. Only a listed function can run there, so each item is a task of its own.
 local Source = require("luapool.source")
 local check = require("luapool.check")
-local chunk = require("luapool.chunk")
 local core = require("luapool.core")
 local progress = require("luapool.progress")
 
@@ -17,7 +16,7 @@ local function first_result(future)
   if not succeeded then
     return nil, value
   end
-  return value, value == nil and message ~= nil and chunk.soft_failure(message) or nil
+  return value, value == nil and message ~= nil and core.copy_error(message) or nil
 end
 
 ---@param flying table<integer, luapool.Future>
@@ -62,7 +61,7 @@ return function(submit, list, given)
         flying[sent] = future
         mailbox:watch(future, sent)
       else
-        finish(sent, nil, chunk.only_transfer(future))
+        finish(sent, nil, check.only_transfer(future))
       end
     else
       mailbox:wait()
