@@ -23,6 +23,41 @@ describe("luapool.all", function()
     assert.resolves_to(all, { { 1 }, 2, nil, false, n = 4 })
   end)
 
+  it("keeps each result in its place when scalars and other values are mixed", function()
+    local scalars = table.pack(nil, true, false, 0, math.mininteger, 1.0, -0.0, math.huge)
+    local others = { "", "short", ("long"):rep(100), { 1, { 2 } } }
+    for _, count in ipairs({ 1, 2, 7, 1000 }) do
+      local futures, expected = {}, { n = count }
+      for i = 1, count do
+        if i % 3 == 2 then
+          expected[i] = others[i % #others + 1]
+        else
+          expected[i] = scalars[i % scalars.n + 1]
+        end
+        futures[i] = expected[i] == nil and resolved() or resolved(expected[i], { "ignored" })
+      end
+      local all = luapool.all(futures)
+      futures = nil -- luacheck: ignore 311
+      collectgarbage()
+      local list = all:get(helpers.PATIENCE)
+      assert.same(expected, list)
+      for i = 1, count do
+        if type(list[i]) == "number" then
+          assert.equal(("%q"):format(expected[i]), ("%q"):format(list[i]))
+        end
+      end
+    end
+  end)
+
+  it("lists results that have been passed along", function()
+    local function passed(...)
+      return luapool.race({ resolved(...):timeout(60) })
+    end
+    local all = luapool.all({ passed(1.5), passed({ 2 }), passed(nil), passed("four"), passed(5) })
+    collectgarbage()
+    assert.resolves_to(all, { 1.5, { 2 }, nil, "four", 5, n = 5 })
+  end)
+
   it("gives an empty list for no futures", function()
     assert.resolves_to(luapool.all({}), { n = 0 })
   end)

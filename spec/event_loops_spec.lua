@@ -257,6 +257,69 @@ describe("future:await", function()
     assert.is_false(woken)
   end)
 
+  it("goes on waiting when someone else resumes it too early", function()
+    local promise, results = luapool.promise(), nil
+    local awaiting = coroutine.create(function()
+      results = table.pack(promise:await())
+    end)
+    for _ = 1, 3 do
+      assert.same({ true }, { coroutine.resume(awaiting, "stray", "values") })
+      assert.equal(1, luapool.dispatch())
+    end
+    promise:resolve(1, nil)
+    assert.equal(0, luapool.dispatch())
+    assert.same({ 1, n = 2 }, results)
+  end)
+
+  it("is woken for its next future alone, after someone else resumed it", function()
+    local first, second, seen = luapool.promise(), luapool.promise(), {}
+    local awaiting = coroutine.wrap(function()
+      seen[1] = first:await()
+      seen[2] = second:await()
+      seen[3] = coroutine.yield()
+    end)
+    awaiting()
+    first:resolve("first")
+    awaiting("stray")
+    second:resolve("second")
+    assert.equal(0, luapool.dispatch())
+    awaiting("third")
+    assert.same({ "first", "second", "third" }, seen)
+  end)
+
+  it("gives a task's result to each coroutine that awaits it, and to a later get", function()
+    local gate, pool, seen = luapool.promise(), testing.pool({ core = 1 }), {}
+    local future = pool:submit(gate.get, gate)
+    for i = 1, 3 do
+      coroutine.wrap(function()
+        seen[i] = future:await()
+      end)()
+    end
+    gate:resolve(7)
+    assert.is_true(pool:wait_idle(helpers.PATIENCE))
+    dispatch_all()
+    assert.same({ 7, 7, 7 }, seen)
+    assert.resolves_to(future, 7)
+  end)
+
+  it("is resumed by dispatch when cqueues is loaded but not running", function()
+    prints(
+      "2\n1\tnil\ntimeout\n",
+      [[
+      require("cqueues").new()
+      local gate, never = luapool.promise(), luapool.promise()
+      coroutine.wrap(function() print(gate:await()) end)()
+      coroutine.wrap(function()
+        gate:await(60)
+        print(select(2, pcall(never.await, never, 0.001)).kind)
+      end)()
+      print(luapool.dispatch())
+      gate:resolve(1, nil)
+      while luapool.dispatch(math.huge) > 0 do end
+    ]]
+    )
+  end)
+
   it("blocks outside a coroutine", function()
     prints("3\n", "print(pool:schedule(0.01, math.abs, -3):await())")
   end)

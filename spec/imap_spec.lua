@@ -53,6 +53,32 @@ describe("pool:imap", function()
     assert.same({ { 1, nil, "missing" } }, rows)
   end)
 
+  for _, chunk in ipairs({ 1, 4, 100 }) do
+    it(("yields as many results as each item has, in chunks of %d"):format(chunk), function()
+      local kinds = {
+        table.pack(),
+        table.pack(nil),
+        table.pack(false),
+        table.pack("one"),
+        table.pack(nil, nil),
+        table.pack(nil, "missing"),
+        table.pack(1, nil, { 3 }, nil),
+        table.pack(table.unpack(helpers.range(300))),
+        table.pack({ n = 2 }),
+      }
+      local function results_of(i)
+        local results = kinds[i % #kinds + 1]
+        return table.unpack(results, 1, results.n)
+      end
+      local step, _, _, closer = pool:imap(results_of, helpers.range(30), { chunk = chunk })
+      local _ <close> = closer
+      for i = 1, 30 do
+        assert.same(table.pack(i, results_of(i)), table.pack(step()))
+      end
+      assert.is_nil(step())
+    end)
+  end
+
   it("yields nothing for an empty source", function()
     assert.same({}, collect(pool:imap(double, {})))
     assert.same({}, collect(pool:imap(double, (counting(0)))))

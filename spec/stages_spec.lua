@@ -1,5 +1,6 @@
 local helpers = require("spec.support.helpers")
 local luapool = require("luapool")
+local pools = require("spec.support.pools")
 local testing = require("luapool.busted")
 
 local function increment(x)
@@ -304,6 +305,88 @@ describe("a stage", function()
     assert.matches("and_then.*42", tostring(helpers.raised(source.and_then, source, 42)))
     assert.matches("catch.*pool", tostring(helpers.raised(source.catch, source, type, type)))
     assert.matches("colon", tostring(helpers.raised(source.finally, type)))
+  end)
+end)
+
+describe("stages in a pool whose workers are all busy", function()
+  local pool, gates
+
+  before_each(function()
+    pool, gates = testing.pool({ core = 2 }), { luapool.promise(), luapool.promise() }
+    for i, gate in ipairs(gates) do
+      -- With a timeout, the worker does not look for tasks to help with.
+      pool:execute(gate.get, gate, helpers.PATIENCE)
+      pools.await_stat(pool, "active", i)
+    end
+  end)
+
+  local function attach(count, source, stage)
+    local stages = {}
+    for i = 1, count do
+      stages[i] = source:and_then(stage, pool)
+    end
+    pool:stats() -- so that the pool has seen them
+    return stages
+  end
+
+  local function finish()
+    for _, gate in ipairs(gates) do
+      gate:resolve()
+    end
+    assert.is_true(pool:wait_idle(helpers.PATIENCE))
+    local stats = pool:stats()
+    return { stats.submitted, stats.done, stats.failed, stats.cancelled, stats.queued }
+  end
+
+  it("are each counted once, whether they run, fail or are cancelled", function()
+    local source, broken = luapool.promise(), luapool.promise()
+    local stages, failing = attach(300, source, increment), attach(20, source, error)
+    local skipped = attach(50, broken, increment)
+    for i = 1, 100 do
+      assert.is_true(stages[i]:cancel())
+    end
+    broken:fail("boom")
+    source:resolve(1)
+    assert.equal(220, pool:stats().queued)
+    for i = 101, 150 do
+      assert.is_true(stages[i]:cancel())
+    end
+    assert.same({ 322, 152, 20, 150, 0 }, finish())
+    assert.equal(150, luapool.all(table.move(stages, 151, 300, 1, {})):get(0).n)
+    assert.fails_with(luapool.any(failing), "error")
+    assert.fails_with(luapool.any(skipped), "error", "boom")
+  end)
+
+  it("run or are cancelled, never both, while the workers release them", function()
+    local runs, head = luapool.counter(), luapool.promise()
+    local function count()
+      runs:add()
+    end
+    local stages = {}
+    for i, source in ipairs(attach(2000, head, count)) do
+      stages[i] = source:and_then(count)
+    end
+    head:resolve()
+    gates[1]:resolve()
+    gates[2]:resolve()
+    local cancelled = 0
+    for i = #stages, 1, -2 do
+      cancelled = cancelled + (stages[i]:cancel() and 1 or 0)
+    end
+    assert.same({ 4002, 4002 - cancelled, 0, cancelled, 0 }, finish())
+    assert.equal(4000 - cancelled, runs:get())
+  end)
+
+  it("keep a pool that has shut down alive until the last is cancelled", function()
+    local source = luapool.promise()
+    local stages = attach(2, source, increment)
+    assert.is_true(stages[1]:cancel())
+    pool:shutdown()
+    finish()
+    assert.equal("shutdown", pool:state())
+    assert.is_true(stages[2]:cancel())
+    assert.is_true(pool:await_termination(helpers.PATIENCE))
+    assert.equal("pending", source:status())
   end)
 end)
 

@@ -271,6 +271,79 @@ describe("a module that a task names", function()
     assert.equal(8, testing.pool():map("shapes.solid.cube", { 2 })[1])
   end)
 
+  describe("and that only a stage's input names", function()
+    local function is_round(value)
+      return value.is_round
+    end
+
+    -- A function that is sent often and names nothing travels without a search path.
+    local function send_often(method, stage)
+      local other = testing.pool({ max = 1 })
+      for _ = 1, 300 do
+        local source = other:submit(stage)
+        source[method](source, stage):result()
+      end
+    end
+
+    local function circle()
+      return require("round").new()
+    end
+
+    before_each(function()
+      install(
+        "round",
+        [[
+        local Round = { is_round = true }
+        Round.__index = Round
+        function Round.new() return setmetatable({}, Round) end
+        return Round
+      ]]
+      )
+    end)
+
+    it("is found when a task made the input", function()
+      send_often("and_then", is_round)
+      assert.resolves_to(testing.pool():submit(circle):and_then(is_round, pool), true)
+    end)
+
+    it("is found when a promise has the input", function()
+      local promise = luapool.promise()
+      promise:resolve(circle())
+      send_often("and_then", is_round)
+      assert.resolves_to(promise:and_then(is_round, pool), true)
+    end)
+
+    it("is found when an earlier stage has followed a future", function()
+      local promise, other = luapool.promise(), testing.pool({ max = 1 })
+      promise:resolve(circle())
+      local function nothing() end
+      local function follow()
+        return promise
+      end
+      local source
+      for _ = 1, 300 do
+        source = other:submit(nothing):and_then(follow)
+      end
+      send_often("and_then", is_round)
+      assert.resolves_to(source:and_then(is_round, pool), true)
+    end)
+  end)
+
+  it("is found by a stage's function when its source names nothing", function()
+    local function two()
+      return 2
+    end
+    local require = require -- busted's globals would keep the function from being reused
+    local function cube(x)
+      return require("shapes").solid.cube(x)
+    end
+    local other = testing.pool({ max = 1 })
+    for _ = 1, 300 do
+      other:submit(two):and_then(cube):get(helpers.PATIENCE)
+    end
+    assert.resolves_to(other:submit(two):and_then(cube, pool), 8)
+  end)
+
   it("is named in the error when a result needs it and only the task could find it", function()
     local folder = scratch.path
     package.path = path
