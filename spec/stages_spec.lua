@@ -377,6 +377,48 @@ describe("stages in a pool whose workers are all busy", function()
     assert.equal(4000 - cancelled, runs:get())
   end)
 
+  it("start after a task that was submitted before they were ready, and in order", function()
+    local order, source = luapool.channel(), luapool.promise()
+    local expected = { "task" }
+    for i = 1, 20 do
+      expected[i + 1] = i
+      attach(1, source, function()
+        order:send(i)
+      end)
+    end
+    pool:execute(pools.call, order, "send", "task")
+    source:resolve()
+    gates[1]:resolve()
+    helpers.eventually(function()
+      return #order == #expected
+    end)
+    assert.same(expected, pools.drain(order))
+  end)
+
+  it("do not keep a task waiting until their chains have ended", function()
+    local head, order = luapool.promise(), luapool.channel()
+    local function step(chain)
+      order:send(chain)
+      if #order == 10 then
+        pool:execute(pools.call, order, "send", "task")
+      end
+      luapool.sleep(0.001) -- no tiny task, which may pass another
+      return chain
+    end
+    for _ = 1, 3 do
+      local tail = head
+      for _ = 1, 20 do
+        tail = attach(1, tail, step)[1]
+      end
+    end
+    head:resolve("stage")
+    gates[1]:resolve()
+    helpers.eventually(function()
+      return #order == 61
+    end)
+    assert.equal("task", pools.drain(order)[13])
+  end)
+
   it("keep a pool that has shut down alive until the last is cancelled", function()
     local source = luapool.promise()
     local stages = attach(2, source, increment)

@@ -9,6 +9,9 @@
 #define SHORTEST_DRAIN (50 * MICROSECOND)
 #define LONGEST_DRAIN MILLISECOND
 
+/* A stage that is queued quietly passes the tasks in the inbox. None has been there longer. */
+#define LONGEST_QUIET (50 * MICROSECOND)
+
 static bool is_pending(const struct task *task) {
   return (atomic_load(&task->future.state) & FUTURE_STATUS_MASK) == FUTURE_PENDING;
 }
@@ -192,7 +195,14 @@ static void unlock_after_move(struct pool *pool, bool is_quiet) {
     pool_unlock(pool);
 }
 
-/* It passes the tasks in the inbox, which among several workers have no certain order anyway. */
+/* Workers leave the inbox alone while the queue has tasks, which chains of stages can keep up. */
+static bool stays_quiet(struct pool *pool, int64_t now) {
+  if (now < pool->quiet_until) return true;
+  pool->quiet_until = now + LONGEST_QUIET;
+  pool_take_inbox(pool);
+  return false;
+}
+
 static void queue_quietly(struct pool *pool, struct task *task) {
   task->counted = true;
   task->order = pool->taken_order;
@@ -214,6 +224,7 @@ void pool_release_deferred(struct task *task, struct future *input) {
     pool_unlink(pool, task);
     task->input = object_retain(input);
     task_begin_waiting(task);
+    is_quiet = is_quiet && stays_quiet(pool, task->queued_at);
     (is_quiet ? queue_quietly : queue_released)(pool, task);
   }
   unlock_after_move(pool, is_quiet);

@@ -49,7 +49,6 @@ void pool_take_inbox(struct pool *pool) {
   struct inbox *inbox = &pool->inbox;
   latch_close(&inbox->lock);
   list_splice(&pool->deferred, &inbox->deferred);
-  pool->taken_order = inbox->last_order;
   size_t length = atomic_load_explicit(&inbox->length, memory_order_relaxed);
   if (length == 0) return;
   atomic_store_explicit(&inbox->length, 0, memory_order_relaxed);
@@ -156,6 +155,7 @@ void pool_balance(struct pool *pool, struct pool_aftermath *aftermath) {
   if (queued > pool->longest_queue) pool->longest_queue = queued;
   wake_workers(pool);
   wake_waiters(pool);
+  pool->taken_order = pool->inbox.last_order;
   pool->inbox.credit = inbox_credit(pool);
   pool->queues_quietly =
       pool->inbox.credit > 0 && pool->threads > 1 && pool->threads >= pool->config.max;

@@ -126,8 +126,9 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
   alignas(CACHE_LINE) struct latch lock;
   struct queue queue;
   struct link deferred; /* stages that wait for their source, and timers */
-  uint64_t taken_order; /* no task up to this one is still in the inbox */
-  bool queues_quietly;  /* one more task would start or wake no worker */
+  uint64_t taken_order; /* no stage up to this one is in the inbox, nor a later task in the queue */
+  int64_t quiet_until;
+  bool queues_quietly; /* one more task would start or wake no worker */
   struct pool_config config;
   struct link workers;  /* in order of index */
   struct link sleepers; /* idle workers, the latest first */
