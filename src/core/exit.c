@@ -41,6 +41,7 @@ static void survey_pool(struct survey *survey, struct pool *pool) {
   bool is_ending =
       state != POOL_RUNNING && state != POOL_TERMINATED && list_is_empty(&pool->deferred);
   survey->activity += pool->inbox.last_order + state;
+  survey->activity += tally_read(&pool->tally.counters[TALLY_SUBMITTED]); /* for quiet stages */
   survey->open_pools += pool_state(pool) == POOL_RUNNING;
   survey->deferred_pools += !list_is_empty(&pool->deferred);
   survey->moving += pool->settling + (pool->inbox.scheduled > 0);
