@@ -313,6 +313,19 @@ describe("a module that a task names", function()
       assert.resolves_to(promise:and_then(is_round, pool), true)
     end)
 
+    it("is found when the input is what init raised", function()
+      local function rescue(err)
+        return err and err.value.is_round
+      end
+      local broken = testing.pool({
+        init = function()
+          error(circle())
+        end,
+      })
+      send_often("catch", rescue)
+      assert.resolves_to(broken:submit(rescue):catch(rescue, pool), true)
+    end)
+
     it("is found when an earlier stage has followed a future", function()
       local promise, other = luapool.promise(), testing.pool({ max = 1 })
       promise:resolve(circle())

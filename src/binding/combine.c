@@ -42,6 +42,7 @@ static FLATTENED int add_stage(lua_State *L, enum task_stage stage) {
   const struct handle *handle = check_self_handle(L, OBJECT_FUTURE);
   lua_settop(L, 3);
   struct target target = choose_target(L, handle);
+  target.has_any_input |= stage == STAGE_CATCH; /* the error may come from `init` or a factory */
   struct task *task = push_task(L, &target, 2, 2);
   task->stage = stage;
   enum admission admission = stage_attach(task, handle->object, target.interpreter->worker);
