@@ -79,6 +79,18 @@ describe("pool:imap", function()
     end)
   end
 
+  it("fails only the item with a further result that cannot cross", function()
+    local seen = {}
+    for index, first, second in
+      pool:imap(function(x)
+        return x, x == 2 and coroutine.create(print) or "fine"
+      end, helpers.range(3), { keep_going = true, chunk = 3 })
+    do
+      seen[index] = { first, luapool.is_error(second) and second.kind or second }
+    end
+    assert.same({ { 1, "fine" }, { nil, "transfer" }, { 3, "fine" } }, seen)
+  end)
+
   it("yields nothing for an empty source", function()
     assert.same({}, collect(pool:imap(double, {})))
     assert.same({}, collect(pool:imap(double, (counting(0)))))

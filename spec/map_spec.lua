@@ -194,6 +194,27 @@ describe("pool:map", function()
     end)
   end
 
+  it("nests 64 levels deep", function()
+    local single = testing.pool({ max = 1 })
+    local function depth(left)
+      return left == 0 and 0 or single:map(depth, { left - 1 })[1] + 1
+    end
+    assert.equal(64, depth(64))
+  end)
+
+  it("stops between the items of a chunk whose task is a C function", function()
+    local stopped, spared = testing.pool({ max = 1 }), testing.pool({ max = 1 })
+    local err = helpers.raised(
+      stopped.map,
+      stopped,
+      stopped.shutdown_now,
+      { stopped, spared },
+      { chunk = 2 }
+    )
+    assert.is_true(stopped:await_termination(helpers.PATIENCE))
+    assert.same({ "cancelled", "running" }, { err.kind, spared:state() })
+  end)
+
   it("nests on one worker, whatever the queue holds", function()
     for _, queue in ipairs({ 0, 1, 1024 }) do
       local single = testing.pool({ max = 1, queue = queue })
@@ -318,6 +339,14 @@ describe("pool:map", function()
       end, { 1, coroutine.create(print), 3, 4 }, { keep_going = true, chunk = 4 })
       assert.same({ 1, nil, nil, 4, n = 4 }, results)
       assert.same({ "transfer", "transfer" }, { errors[2].kind, errors[3].kind })
+    end)
+
+    it("gives the text of a raised value that cannot cross, and keeps the other results", function()
+      local results, errors = pool:map(function(x)
+        return x == 2 and error({ message = "no line", line = coroutine.create(print) }) or { x }
+      end, range(3), { keep_going = true, chunk = 3 })
+      assert.same({ { 1 }, nil, { 3 }, n = 3 }, results)
+      assert.same({ "error", "no line", 2 }, { errors[2].kind, errors[2].value, errors[2].index })
     end)
 
     it("fails only the item that cannot be rebuilt with keep_going", function()
