@@ -304,6 +304,47 @@ describe("a function that is sent often", function()
     end
   )
 
+  it("starts afresh in the script's own thread too, whatever the debug library did", function()
+    assert.equal(
+      "true sent nil nil",
+      output_of([[
+        pool:configure({ core = 1, max = 1, queue = 0, on_reject = "caller_runs" })
+        local gate = luapool.promise()
+        pool:execute(gate.get, gate)
+        local function itself() return tostring(itself) end
+        local keep, same = {}, 0
+        for i = 1, 300 do
+          keep[i] = pool:invoke(itself)
+          same = same + (keep[i] == keep[i - 1] and 1 or 0)
+        end
+        print(same > 250)
+        local value = "sent"
+        local function read() return value end
+        often(function()
+          local before = read()
+          require("debug").setupvalue(read, 1, "changed")
+          return before
+        end)
+        Sent = 1
+        local function adds_global()
+          local _, env = require("debug").getupvalue(adds_global, 1)
+          local seen = env.Left
+          env.Left = Sent
+          return seen
+        end
+        often(adds_global)
+        local function replaces_metatable()
+          local _, env = require("debug").getupvalue(replaces_metatable, 1)
+          local seen = getmetatable(env).left
+          setmetatable(env, { left = Sent })
+          return seen
+        end
+        often(replaces_metatable)
+        gate:resolve()
+      ]])
+    )
+  end)
+
   it("gets what the worker's module now has under a function's name", function()
     assert.equal(
       "100 200 1 2",

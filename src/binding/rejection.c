@@ -260,7 +260,7 @@ static void reject_by_handler(lua_State *L, struct handling *handling) {
   if (status != LUA_OK) raise_top(L);
 }
 
-OUT_OF_LINE void reject(lua_State *L, struct task *task, enum admission refusal) {
+OUT_OF_LINE bool reject(lua_State *L, struct task *task, enum admission refusal) {
   struct pool *pool = task->future.pool;
   int top = lua_gettop(L);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
@@ -272,4 +272,5 @@ OUT_OF_LINE void reject(lua_State *L, struct task *task, enum admission refusal)
     apply_policy(L, task, config.policy, refusal);
   }
   lua_settop(L, top);
+  return config.handler != NULL;
 }

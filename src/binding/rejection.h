@@ -17,8 +17,9 @@ enum policy {
 
 extern const char *const policy_names[]; /* of all but the last; ends with NULL */
 
-/* Applies the pool's `on_reject`. The caller keeps the task alive, also if these raise. */
-void reject(lua_State *L, struct task *task, enum admission refusal);
+/* Applies the pool's `on_reject`. The caller keeps the task alive, also if these raise. The first
+ * returns whether a handler has seen the task. */
+bool reject(lua_State *L, struct task *task, enum admission refusal);
 void apply_policy(lua_State *L, struct task *task, enum policy policy, enum admission refusal);
 
 /* Gives up on the task, and pushes the `rejected` error that says why. */

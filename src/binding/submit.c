@@ -76,9 +76,8 @@ static FLATTENED int submit(lua_State *L) {
   struct target target = check_submitting_target(L);
   struct task *task = push_task(L, &target, 2, lua_gettop(L));
   enum admission admission = offer(&target, task);
-  if (admission == ADMITTED) return return_unused(L);
-  reject(L, task, admission);
-  return 1;
+  bool was_shown = admission != ADMITTED && reject(L, task, admission);
+  return was_shown ? 1 : return_unused(L);
 }
 
 static int try_submit(lua_State *L) {

@@ -39,7 +39,7 @@ static struct frozen *freeze(lua_State *L, struct codec *codec, int index, bool 
   struct encoding encoding = {
       .first = index, .count = 1, .to_own_pool = to_own_pool, .witnesses = &frozen->witnesses};
   int record = lua_gettop(L);
-  frozen->witnesses.is_private = original != NULL;
+  frozen->witnesses.is_private = original != NULL && codec->watches_debug;
   if (!transfer_encode(L, codec, &encoding, &frozen->message) ||
       (original && original->witnesses.outline != frozen->witnesses.outline)) {
     lua_settop(L, record - 1);
@@ -144,7 +144,7 @@ static bool is_same_message(const struct message *left, const struct message *ri
 static void thaw(lua_State *L, struct codec *codec, const struct frozen *frozen) {
   struct sighting *sighting = find_sighting(codec, frozen->id);
   transfer_decode(L, codec, &frozen->message, DECODE_FROZEN);
-  if (!codec->watches_debug || !is_time_to_try(sighting, 1)) return;
+  if (!is_time_to_try(sighting, 1)) return;
   struct frozen *own = freeze(L, codec, lua_gettop(L), true, frozen);
   if (!own) return;
   sighting->count = 0;

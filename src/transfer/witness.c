@@ -6,6 +6,7 @@
 
 #define MOST_WITNESSES 512
 #define TYPE_INTEGER LUA_NUMTYPES
+#define KEY_OF_SHAPE (-1)
 
 /* The encoder's anchor keeps every value that an address stands for. */
 struct likeness {
@@ -16,7 +17,7 @@ struct likeness {
 struct witness {
   struct likeness value; /* a missing field has the address of its table's metatable */
   int container;         /* this and `key` are places in the anchor */
-  int key;               /* 0 for an upvalue */
+  int key;               /* 0 for an upvalue, or KEY_OF_SHAPE */
   uint8_t upvalue;
   bool is_for_receiver;
 };
@@ -36,6 +37,14 @@ static struct likeness read_field(lua_State *L, int table) {
   if (lua_rawget(L, table) != LUA_TNIL) return likeness_of_top(L);
   if (lua_getmetatable(L, table)) lua_remove(L, -2);
   return (struct likeness){(uintptr_t)lua_topointer(L, -1), LUA_TNIL};
+}
+
+/* Pushes the table's metatable or nil, and returns that with the number of its keys. */
+static OUT_OF_LINE struct likeness read_shape(lua_State *L, int table) {
+  int count = 0;
+  for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) count++;
+  if (!lua_getmetatable(L, table)) lua_pushnil(L);
+  return (struct likeness){(uintptr_t)lua_topointer(L, -1), count};
 }
 
 /* With the value on top. */
@@ -77,12 +86,24 @@ static void refuse_debug(struct encoder *encoder, const char *name) {
   if (strcmp(name, LUA_DBLIBNAME) == 0) encoder_give_up(encoder);
 }
 
+/* With an environment on top. Only the debug library can add to a private one, which in a host goes
+ * unnoticed. */
+static void witness_environment(struct encoder *encoder) {
+  lua_State *L = encoder->state;
+  int environment = lua_gettop(L);
+  if (encoder->codec->watches_debug || !environment_is_private(L, encoder->codec, environment))
+    return;
+  add(encoder, environment, (struct witness){read_shape(L, environment), .key = KEY_OF_SHAPE});
+  lua_pop(L, 1);
+}
+
 void witness_upvalue(struct encoder *encoder, const struct frame *frame, bool holds_globals) {
   unsigned changes = holds_globals ? UPVALUE_WRITTEN : UPVALUE_ASSIGNED;
   if (frame->code->traits[frame->upvalue] & changes) encoder_give_up(encoder);
   if (encoder->encoding->witnesses->is_private) return;
   add(encoder, frame->slot,
       (struct witness){likeness_of_top(encoder->state), .upvalue = (uint8_t)frame->upvalue});
+  if (holds_globals) witness_environment(encoder);
 }
 
 static bool is_computed(struct likeness value) { return value.type == LUA_TNIL && value.bits != 0; }
@@ -122,6 +143,18 @@ void witness_name(struct encoder *encoder) {
   lua_settop(L, top);
 }
 
+/* Pushes one value. */
+static inline struct likeness read_again(lua_State *L, const struct witness *witness, int anchor,
+                                         int container) {
+  if (witness->key > 0) {
+    lua_rawgeti(L, anchor, witness->key);
+    return read_field(L, container);
+  }
+  if (witness->key == KEY_OF_SHAPE) return read_shape(L, container);
+  lua_getupvalue(L, container, witness->upvalue);
+  return likeness_of_top(L);
+}
+
 bool witnesses_agree(lua_State *L, const struct witnesses *witnesses, bool is_receiver) {
   const struct witness *witness = (const struct witness *)witnesses->list.bytes;
   int count = (int)(witnesses->list.size / sizeof *witness);
@@ -129,19 +162,15 @@ bool witnesses_agree(lua_State *L, const struct witnesses *witnesses, bool is_re
   int top = anchor;
   int container = 0;
   int slot = 0;
-  bool agree = lua_checkstack(L, 2 * count + 1);
+  bool agree = lua_checkstack(L, 2 * count + 2);
   for (; agree && count > 0; count--, witness++) {
     if (witness->is_for_receiver && !is_receiver) continue;
     if (witness->container != container) {
       lua_rawgeti(L, anchor, container = witness->container);
       slot = ++top;
     }
-    if (witness->key)
-      lua_rawgeti(L, anchor, witness->key);
-    else
-      lua_getupvalue(L, slot, witness->upvalue);
     top++;
-    struct likeness value = witness->key ? read_field(L, slot) : likeness_of_top(L);
+    struct likeness value = read_again(L, witness, anchor, slot);
     agree = value.bits == witness->value.bits && value.type == witness->value.type;
   }
   lua_settop(L, anchor);
