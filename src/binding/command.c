@@ -76,11 +76,12 @@ static int each_line(lua_State *L) {
   return 1;
 }
 
-/* The message that an error object for the value would have, without the cost of its traceback. */
+/* The message that an error object for the value would have, without the cost of making one. */
 static int error_message(lua_State *L) {
-  lua_settop(L, 1);
-  error_wrap(L, codec_of(L), -1);
-  lua_getfield(L, -1, "message");
+  if (error_test(L, codec_of(L), 1))
+    lua_getfield(L, 1, "message");
+  else
+    push_description(L, codec_of(L), 1);
   return 1;
 }
 

@@ -8,10 +8,16 @@ local LARGEST_SCRIPT = 256 << 20
 
 local Complaint = {}
 
----Writes one line to stderr, whatever the text holds.
+---One line for stderr, whatever the text holds.
+---@param message string
+---@return string
+function common.line(message)
+  return "luapool: " .. core.printable(message) .. "\n"
+end
+
 ---@param message string
 function common.say(message)
-  io.stderr:write("luapool: " .. core.printable(message) .. "\n")
+  io.stderr:write(common.line(message))
 end
 
 ---Ends the command with one line and no traceback.

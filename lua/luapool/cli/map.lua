@@ -158,14 +158,17 @@ function Flow:open(block)
   end
 end
 
----@param number integer
----@param failure luapool.ItemFailure
-local function report(number, failure)
-  local shown = failure.item
-  shown = #shown > LONGEST_SHOWN_ITEM and shown:sub(1, LONGEST_SHOWN_ITEM) .. "..." or shown
-  common.say(
-    ("item %d (%s): %s"):format(number, shown == "" and "an empty line" or shown, failure.message)
-  )
+---In one write, since stderr has no buffer.
+---@param block luapool.Block
+local function report_failures(block)
+  local lines = {}
+  for i, failure in ipairs(block.failures) do
+    local number, shown = block.first + failure.position - 1, failure.item
+    shown = #shown > LONGEST_SHOWN_ITEM and shown:sub(1, LONGEST_SHOWN_ITEM) .. "..." or shown
+    shown = shown == "" and "an empty line" or shown
+    lines[i] = common.line(("item %d (%s): %s"):format(number, shown, failure.message))
+  end
+  io.stderr:write(table.concat(lines))
 end
 
 ---@param block luapool.Block
@@ -182,8 +185,8 @@ function Flow:print(block)
   self.next_printed = block.first + block.count
   self:print_output(block)
   self.meter:make_way(#block.failures > 0)
-  for _, failure in ipairs(block.failures) do
-    report(block.first + failure.position - 1, failure)
+  if #block.failures > 0 then
+    report_failures(block)
     self.has_failed = true
   end
   self.meter:add(block.count)
