@@ -112,8 +112,9 @@ end
 ---@param call string
 ---@param options any
 ---@param rules table<string, luapool.Rule>
+---@param on_unknown? fun(name: any) may raise a better error for an option that has no rule
 ---@return table<string, any>
-function check.given_options(call, options, rules)
+function check.given_options(call, options, rules, on_unknown)
   local copy = {}
   if type(options) ~= "table" then
     check.value(call, "the options", options, check.table)
@@ -122,6 +123,9 @@ function check.given_options(call, options, rules)
     local rule = rules[name]
     if not rule or rule(value) then
       core.check_dot(options, call)
+      if not rule and on_unknown then
+        on_unknown(name)
+      end
       check.raise("%s: %s", call, check.option_complaint(name, value, rules))
     end
     copy[name] = value

@@ -98,12 +98,6 @@ local FAMILIES = {
   { "worker_task_elapsed_seconds", "gauge", "Age of the running task.", per_worker("elapsed") },
 }
 
----@param value number
----@return string
-local function number(value)
-  return value == math.huge and "+Inf" or tostring(value)
-end
-
 ---Of pools with the same name, all but the newest have been shut down, and are left out.
 ---@param pools luapool.Pool[]
 ---@return { labels: string, stats: luapool.Stats }[]
@@ -111,7 +105,7 @@ local function snapshots(pools)
   local list, place = {}, {}
   for _, pool in ipairs(pools) do
     local stats = pool:stats()
-    local labels = label("pool", stats.name):sub(2)
+    local labels = "{" .. label("pool", stats.name):sub(2)
     place[labels] = place[labels] or #list + 1
     list[place[labels]] = { labels = labels, stats = stats }
   end
@@ -143,8 +137,15 @@ function metrics.of(pools)
   local all = snapshots(pools)
   local lines, name, pool_labels = { CLOCK:format(core.now()) }, "", ""
   local function emit(value, labels, suffix)
-    local format = "luapool_%s%s{%s%s} %s\n"
-    lines[#lines + 1] = format:format(name, suffix or "", pool_labels, labels or "", number(value))
+    suffix, labels, value = suffix or "", labels or "", value == math.huge and "+Inf" or value
+    lines[#lines + 1] = "luapool_"
+      .. name
+      .. suffix
+      .. pool_labels
+      .. labels
+      .. "} "
+      .. value
+      .. "\n"
   end
   for i, family in ipairs(FAMILIES) do
     name, lines[#lines + 1] = family[1], HEADINGS[i]

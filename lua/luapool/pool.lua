@@ -48,17 +48,19 @@ function pools.new(given)
   return pools.create(check.options("new", given, options.rules))
 end
 
+---@param name any
+local function refuse_if_fixed(name)
+  if options.rules[name] then
+    check.raise("configure: %s cannot be changed once the pool is made", name)
+  end
+end
+
 ---Changes the pool while it runs: all of the options, or none.
 ---@param given luapool.Configuration
 function Pool:configure(given)
   check.receiver("configure", self, "pool")
-  check.value("configure", "the options", given, check.table)
-  for name in pairs(given) do
-    if not options.live_rules[name] and options.rules[name] then
-      check.raise("configure: %s cannot be changed once the pool is made", name)
-    end
-  end
-  local checked = options.for_core(check.given_options("configure", given, options.live_rules))
+  local checked = check.given_options("configure", given, options.live_rules, refuse_if_fixed)
+  options.for_core(checked)
   fit_autosize(checked, checked.autosize and core.settings(self).core)
   core.configure(self, checked)
   supervise(self, checked)

@@ -77,7 +77,6 @@ end
 function view.settings(earlier, options)
   local checked = check.given_options("with", options, view.rules)
   local settings = earlier and view.overlay(earlier, checked) or checked
-  settings.identity = nil
   if options.context then
     settings.context = view.overlay(earlier and earlier.context, options.context)
   end

@@ -9,6 +9,7 @@ struct view {
   const struct handle *pool;
   const struct handle *options;
   const struct handle *context; /* optional */
+  lua_Integer identity;         /* which its copies share */
 };
 
 enum { VIEW_POOL = 1, VIEW_SETTINGS, VIEW_OPTIONS, VIEW_CONTEXT };
@@ -90,17 +91,15 @@ static const struct handle *keep(lua_State *L, int slot) {
   return handle;
 }
 
-/* Takes a pool, settings that Lua has checked, and the text of their context. */
+/* Takes a pool, settings that Lua has checked, the text of their context, and for a copy from
+ * another state its identity. */
 static int new_view(lua_State *L) {
   check_object(L, 1, OBJECT_POOL, "the pool");
   luaL_checktype(L, 2, LUA_TTABLE);
-  lua_settop(L, 3);
-  if (lua_getfield(L, 2, "identity") == LUA_TNIL) { /* a copy from another state has one */
-    lua_pushinteger(L, (lua_Integer)unique_number());
-    lua_setfield(L, 2, "identity");
-  }
+  lua_settop(L, 4);
   struct view *view = lua_newuserdatauv(L, sizeof *view, VIEW_CONTEXT);
   view->seal = NULL;
+  view->identity = lua_isnil(L, 4) ? (lua_Integer)unique_number() : lua_tointeger(L, 4);
   lua_pushvalue(L, 1);
   view->pool = keep(L, VIEW_POOL);
   lua_pushvalue(L, 2);
@@ -130,22 +129,20 @@ static int view_parts(lua_State *L) {
 }
 
 static int view_transfer(lua_State *L) {
-  luaL_checkudata(L, 1, VIEW_TYPE);
+  const struct view *view = luaL_checkudata(L, 1, VIEW_TYPE);
   lua_pushcfunction(L, new_view);
   lua_getiuservalue(L, 1, VIEW_POOL);
   lua_getiuservalue(L, 1, VIEW_SETTINGS);
   const struct context *context = check_self_target(L).context;
   lua_pushstring(L, context ? context->text : NULL);
-  return 4;
+  lua_pushinteger(L, view->identity);
+  return 5;
 }
 
 static int view_equals(lua_State *L) {
-  bool are_views = luaL_testudata(L, 1, VIEW_TYPE) && luaL_testudata(L, 2, VIEW_TYPE);
-  for (int i = 1; are_views && i <= 2; i++) {
-    lua_getiuservalue(L, i, VIEW_SETTINGS);
-    lua_getfield(L, -1, "identity");
-  }
-  lua_pushboolean(L, are_views && lua_rawequal(L, -1, -3));
+  const struct view *left = luaL_testudata(L, 1, VIEW_TYPE);
+  const struct view *right = luaL_testudata(L, 2, VIEW_TYPE);
+  lua_pushboolean(L, left && right && left->identity == right->identity);
   return 1;
 }
 
