@@ -45,17 +45,23 @@ end, nil, COUNT, 1)
 local function await_one(i)
   return pool:submit(increment, i):await()
 end
-compare("await, in a new coroutine", function()
+local function suspend_all_then_resume()
+  local suspended = {}
+  for i = 1, COUNT do
+    suspended[i] = coroutine.wrap(coroutine.yield)
+    suspended[i](i)
+  end
+  for i = 1, COUNT do
+    suspended[i]()
+  end
+end
+rows.compare_whole("await, in a new coroutine", function()
   for i = 1, COUNT do
     coroutine.wrap(await_one)(i)
   end
   repeat
   until luapool.dispatch(1) == 0
-end, function(i)
-  local resume = coroutine.wrap(coroutine.yield)
-  resume(i)
-  resume()
-end, COUNT, 1)
+end, suspend_all_then_resume, COUNT, 1)
 
 for _, name in ipairs({ "all", "any", "race" }) do
   compare("a future of " .. name, function()
@@ -92,8 +98,10 @@ for _, count in ipairs({ 100, 10000 }) do
     assert(pool:map(increment, list)[count] == count + 1)
   end, nil, count)
   compare(("an item of imap, among %d"):format(count), function()
-    for index, value in pool:imap(increment, list) do
-      assert(value > index)
+    local sum = 0
+    for _, value in pool:imap(increment, list) do
+      sum = sum + value
     end
+    assert(sum == count * (count + 3) // 2)
   end, nil, count)
 end

@@ -74,9 +74,9 @@ compare("a timer that is due", function()
 end)
 local due = {}
 for _, method in ipairs({ "schedule", "at_fixed_rate", "with_fixed_delay" }) do
-  local schedule, period = pool[method], method == "schedule" and increment or 60
-  rows.compare_call(method .. " and cancel", function()
-    schedule(pool, 60, period, increment):cancel()
+  local schedule, is_series = pool[method], method ~= "schedule"
+  rows.compare_call(method .. " and cancel", function(i)
+    schedule(pool, 60, is_series and 60 or increment, is_series and increment or i):cancel()
   end, function()
     table.insert(due, { at = luapool.now() + 60, task = increment })
     table.remove(due)
@@ -87,14 +87,16 @@ compare("broadcast, on each worker", function()
     futures[i], futures[i + COUNT // 2] = pool:broadcast(increment, i), nil
   end
   rows.get_each(futures)
+end, function(i)
+  return i % 2 == 0 and { increment(i), increment(i), n = 2 }
 end)
 compare("a fork and its join", function()
   pool:invoke(function()
-    for i = 1, COUNT do
+    for i = 1, 10 * COUNT do
       luapool.fork(increment, i):get()
     end
   end)
-end)
+end, nil, 10 * COUNT)
 local submitters <close> = luapool.fixed(2)
 compare("two submitting threads", function()
   luapool
