@@ -5,10 +5,10 @@
  *   either of those -> TIDYING   no task and no worker is left
  *   TIDYING -> TERMINATED        `on_terminated` has returned
  *
- * Lock order: registry, pool, inbox, worker, graph, then the timer's, the service's or the log's.
- * "Under the pool's lock" means between pool_lock and pool_unlock. That pair takes the inbox too,
- * and on the way out restores every invariant: no task waits while a worker sleeps, and no thread
- * waits for something that is already true. */
+ * Lock order: registry, pool, inbox, worker, graph, future, then the timer's, the service's or the
+ * log's. "Under the pool's lock" means between pool_lock and pool_unlock. That pair takes the inbox
+ * too, and on the way out restores every invariant: no task waits while a worker sleeps, and no
+ * thread waits for something that is already true. */
 #pragma once
 
 #include <stdalign.h>
