@@ -170,7 +170,8 @@ static int run_chunk(lua_State *L) {
                         .shares = luaL_checkinteger(L, SHARES),
                         .keeps_all = lua_toboolean(L, IS_LAZY),
                         .keep_going = lua_toboolean(L, KEEP_GOING)};
-  if (chunk.count < 1 || chunk.shares < 1 || !interpreter->worker || !interpreter->codec.task)
+  bool is_in_task = interpreter->codec.task && interpreter->activation->stop;
+  if (chunk.count < 1 || chunk.shares < 1 || !is_in_task)
     raise_usage(L, "run_chunk is only for the tasks of map and imap");
   chunk.claimed = chunk.cursor ? 1 : chunk.count;
   interpreter->activation->confines_exit = chunk.count > 1;
