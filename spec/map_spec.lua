@@ -367,6 +367,22 @@ describe("pool:map", function()
       assert.same({ "error", "no line", 2 }, { errors[2].kind, errors[2].value, errors[2].index })
     end)
 
+    it("runs each item once when an error object has a field that cannot cross", function()
+      local runs = luapool.counter()
+      local results, errors = pool:map(function(x)
+        runs:add()
+        if x == 2 then
+          local _, err = luapool.promise():result(0)
+          err.file, err.attempts = coroutine.create(print), 3
+          error(err)
+        end
+        return x
+      end, range(3), { keep_going = true, chunk = 3 })
+      assert.equal(3, runs:get())
+      assert.same({ 1, nil, 3, n = 3 }, results)
+      assert.same({ "timeout", 2, 3 }, { errors[2].kind, errors[2].index, errors[2].attempts })
+    end)
+
     it("fails only the item that cannot be rebuilt with keep_going", function()
       local broken = setmetatable({}, {
         __transfer = function()

@@ -113,6 +113,19 @@ static bool push_apart(lua_State *L, int table, int position) {
   return !lua_isnil(L, table) && lua_rawgeti(L, table, position) != LUA_TNIL;
 }
 
+/* Of the error object on top, to which the program may have added fields. */
+static void keep_only_text(lua_State *L) {
+  int error = lua_gettop(L);
+  lua_getfield(L, error, "message");
+  lua_setfield(L, error, "value");
+  for (lua_pushnil(L); lua_next(L, error); lua_settop(L, error + 1)) {
+    if (lua_isstring(L, -2) && (lua_isstring(L, -1) || lua_isboolean(L, -1))) continue;
+    lua_pushvalue(L, -2);
+    lua_pushnil(L);
+    lua_rawset(L, error);
+  }
+}
+
 /* Turns a result that cannot cross into the item's error, and such an error's value into text. */
 static void drop_what_cannot_cross(lua_State *L, const struct chunk *chunk, int position) {
   int top = lua_gettop(L);
@@ -124,8 +137,7 @@ static void drop_what_cannot_cross(lua_State *L, const struct chunk *chunk, int 
     if (is_packed) set_apart(L, PACKS, position);
   } else if (push_apart(L, ERRORS, position) && !try_to_seal(L, chunk, lua_gettop(L), 1)) {
     push_apart(L, ERRORS, position);
-    lua_getfield(L, -1, "message");
-    lua_setfield(L, -2, "value");
+    keep_only_text(L);
   }
   lua_settop(L, top);
 }
