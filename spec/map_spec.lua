@@ -383,6 +383,17 @@ describe("pool:map", function()
       assert.same({ "timeout", 2, 3 }, { errors[2].kind, errors[2].index, errors[2].attempts })
     end)
 
+    it("keeps the other results when an item's own fill the stack", function()
+      local counts = { 1 }
+      for count = 999900, 1000000, 10 do
+        counts[#counts + 1] = count
+      end
+      local results = pool:map(function(count)
+        return table.unpack({ "first" }, 1, count)
+      end, counts, { keep_going = true, chunk = #counts })
+      assert.equal("first", results[1])
+    end)
+
     it("fails only the item that cannot be rebuilt with keep_going", function()
       local broken = setmetatable({}, {
         __transfer = function()

@@ -50,6 +50,7 @@ static void fail_item(lua_State *L, const struct chunk *chunk, int position) {
 }
 
 static void pack_results(lua_State *L, int count) {
+  luaL_checkstack(L, 3, "too many results");
   lua_createtable(L, count, 1);
   set_integer(L, "n", count);
   lua_insert(L, -count - 1);
@@ -61,7 +62,6 @@ static OUT_OF_LINE bool end_otherwise(lua_State *L, const struct chunk *chunk, i
                                       int status) {
   if (activation_is_stopping(chunk->interpreter)) raise_top(L);
   int top = BEFORE_ITEMS + chunk->count;
-  luaL_checkstack(L, LUA_MINSTACK, "too many results");
   bool succeeded = status == LUA_OK;
   if (succeeded && chunk->keeps_all) {
     pack_results(L, lua_gettop(L) - top);
