@@ -383,6 +383,26 @@ describe("pool:map", function()
       assert.same({ "timeout", 2, 3 }, { errors[2].kind, errors[2].index, errors[2].attempts })
     end)
 
+    it("runs each item once when the results cross alone but not together", function()
+      local runs = luapool.counter()
+      local _, errors = pool:map(function(x)
+        runs:add()
+        local tries = 0
+        return x == 1 and x
+          or setmetatable({}, {
+            __transfer = function()
+              tries = tries + 1
+              return assert(tries == 2 and tostring, "not now")
+            end,
+          })
+      end, range(2), { keep_going = true, chunk = 2 })
+      assert.equal(2, runs:get())
+      assert.same(
+        { "transfer", "transfer", 2 },
+        { errors[1].kind, errors[2].kind, errors[2].index }
+      )
+    end)
+
     it("keeps the other results when an item's own fill the stack", function()
       local counts = { 1 }
       for count = 999900, 1000000, 10 do

@@ -142,11 +142,25 @@ static void drop_what_cannot_cross(lua_State *L, const struct chunk *chunk, int 
   lua_settop(L, top);
 }
 
+/* With the refusal on top. Raising it would tell the submitter that the chunk never arrived, and
+ * the items would run again. */
+static void fail_every_item(lua_State *L, const struct chunk *chunk) {
+  int refusal = lua_gettop(L);
+  lua_pushnil(L);
+  lua_replace(L, PACKS);
+  for (int position = 1; position <= chunk->claimed; position++, lua_settop(L, refusal)) {
+    lua_pushvalue(L, refusal);
+    fail_item(L, chunk, position);
+  }
+}
+
 static void push_outcome(lua_State *L, const struct chunk *chunk) {
   int count = 2 + chunk->claimed;
   if (try_to_seal(L, chunk, ERRORS, count)) return;
   for (int position = 1; position <= chunk->claimed; position++)
     drop_what_cannot_cross(L, chunk, position);
+  if (try_to_seal(L, chunk, ERRORS, count)) return;
+  fail_every_item(L, chunk);
   if (!try_to_seal(L, chunk, ERRORS, count)) raise_top(L);
 }
 
