@@ -91,6 +91,23 @@ describe("pool:imap", function()
     assert.same({ { 1, "fine" }, { nil, "transfer" }, { 3, "fine" } }, seen)
   end)
 
+  it("frees a chunk's results as it reads them, whoever still has a handle to them", function()
+    local core, results = require("luapool.core"), {}
+    local outcome = pool:invoke(
+      core.run_chunk,
+      tostring,
+      nil,
+      false,
+      false,
+      1,
+      nil,
+      table.unpack(helpers.range(100))
+    )
+    core.open_chunk(outcome, results, 1)
+    assert.same({ 100, "100" }, { #results, results[100] })
+    assert.equal("luapool.share (0 bytes)", tostring(outcome))
+  end)
+
   it("yields nothing for an empty source", function()
     assert.same({}, collect(pool:imap(double, {})))
     assert.same({}, collect(pool:imap(double, (counting(0)))))

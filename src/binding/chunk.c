@@ -216,11 +216,14 @@ static int run_chunk(lua_State *L) {
 }
 
 /* Takes an outcome, a list and an index. Stores the results in the list from that index on, and
- * returns the errors and the packs. */
+ * returns the errors and the packs. It empties the outcome, since the worker's handle would keep
+ * that until a collection, which its items may never cause. */
 static int open_chunk(lua_State *L) {
   luaL_checktype(L, 2, LUA_TTABLE);
   lua_Integer first = luaL_checkinteger(L, 3);
-  for (int count = share_push_copy(L, 1) - 2; count > 0;) lua_rawseti(L, 2, first + --count);
+  struct parcel *outcome = check_object(L, 1, OBJECT_SHARE, "the outcome");
+  int count = transfer_decode_and_clear(L, codec_of(L), &outcome->message) - 2;
+  while (count > 0) lua_rawseti(L, 2, first + --count);
   return 2;
 }
 
