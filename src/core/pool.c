@@ -4,6 +4,9 @@
 #include "core/host.h"
 #include "core/worker.h"
 
+/* Each worker that is woken for a backlog wakes as many again, so no thread makes all the calls. */
+#define MOST_WOKEN_AT_ONCE 4
+
 const char *pool_state_name(enum pool_state state) {
   static const char *const names[] = {"running", "shutdown", "stop", "tidying", "terminated"};
   return names[state];
@@ -105,8 +108,8 @@ static void wake_workers(struct pool *pool) {
   }
   if (pool->queue.length == 0) return;
   if (pool->spinner) pool_hurry(pool);
-  while ((size_t)pool->searching < pool->queue.length && !can_leave_to_lookout(pool)) {
-    if (!worker_wake_one(pool)) break;
+  for (int i = 0; i < MOST_WOKEN_AT_ONCE && (size_t)pool->searching < pool->queue.length; i++) {
+    if (can_leave_to_lookout(pool) || !worker_wake_one(pool)) break;
   }
 }
 
@@ -153,6 +156,7 @@ void pool_balance(struct pool *pool, struct pool_aftermath *aftermath) {
   }
   size_t queued = excess(pool->queue.length, (size_t)pool->idle);
   if (queued > pool->longest_queue) pool->longest_queue = queued;
+  wakes_postpone(&aftermath->wakes);
   wake_workers(pool);
   wake_waiters(pool);
   pool->taken_order = pool->inbox.last_order;
@@ -185,6 +189,7 @@ static void tidy(struct pool *pool) {
 void pool_release_locks(struct pool *pool, struct pool_aftermath *aftermath) {
   latch_open(&pool->inbox.lock);
   latch_open(&pool->lock);
+  wakes_deliver(&aftermath->wakes);
   if (aftermath->start_error != 0) {
     struct failure *cause = worker_refusal("start a thread", aftermath->start_error);
     pool_fail_evicted(pool, &aftermath->stranded, cause);

@@ -168,6 +168,7 @@ struct pool_aftermath {
   struct link stranded;
   int start_error;
   bool tidies;
+  struct wakes wakes;
 };
 void pool_take_inbox(struct pool *pool);
 void pool_balance(struct pool *pool, struct pool_aftermath *aftermath);

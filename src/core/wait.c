@@ -13,6 +13,7 @@ enum { AWAKE, WOKEN, SLEEPING, PARKED };
 
 static _Thread_local struct waiter own_waiter;
 static _Thread_local struct waiter *adopted_waiter;
+static _Thread_local struct wakes *postponed;
 static atomic_bool spinning_pays;
 
 struct waiter *waiter_current(void) {
@@ -23,7 +24,22 @@ void waiter_adopt(struct waiter *waiter) { adopted_waiter = waiter; }
 
 /* The exchange publishes the waker's writes, and tells whether a system call is needed. */
 void waiter_wake(struct waiter *waiter) {
-  if (atomic_exchange(&waiter->state, WOKEN) >= SLEEPING) platform_wake(&waiter->state);
+  if (atomic_exchange(&waiter->state, WOKEN) < SLEEPING) return;
+  if (postponed && postponed->count < MOST_POSTPONED_WAKES)
+    postponed->words[postponed->count++] = &waiter->state;
+  else
+    platform_wake(&waiter->state);
+}
+
+void wakes_postpone(struct wakes *wakes) {
+  wakes->count = 0;
+  postponed = wakes;
+}
+
+/* Waking only needs the address, whatever is there by then. */
+void wakes_deliver(const struct wakes *wakes) {
+  postponed = NULL;
+  for (int i = 0; i < wakes->count; i++) platform_wake(wakes->words[i]);
 }
 
 bool waiter_is_parked(struct waiter *waiter) { return atomic_load(&waiter->state) == PARKED; }

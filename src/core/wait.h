@@ -39,6 +39,16 @@ struct waiter *waiter_current(void);
 void waiter_adopt(struct waiter *waiter);
 void waiter_wake(struct waiter *waiter);
 
+/* Between these two, the thread's wakes put off their system calls. One that is made under a lock
+ * keeps everyone else out for long, and often gives the holder's CPU to the woken thread. */
+#define MOST_POSTPONED_WAKES 8
+struct wakes {
+  int count;
+  atomic_uint *words[MOST_POSTPONED_WAKES];
+};
+void wakes_postpone(struct wakes *wakes);
+void wakes_deliver(const struct wakes *wakes);
+
 /* Whether the thread sleeps with no deadline. `sleeps` tells one such sleep from the next. */
 bool waiter_is_parked(struct waiter *waiter);
 
