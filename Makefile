@@ -14,7 +14,10 @@ LUA_CFLAGS ?= $(call lazy,LUA_CFLAGS,$(shell pkg-config --cflags lua5.4 2>/dev/n
 REDIS ?= $(call lazy,REDIS,$(and $(call has_library,hiredis/hiredis.h),$(call has_library,msgpack.h)))
 MIMALLOC ?= $(call lazy,MIMALLOC,$(call has_library,mimalloc.h))
 
-PROJECT_CFLAGS = -std=c11 -D_DEFAULT_SOURCE -Isrc $(LUA_CFLAGS) -Wall -Wextra -pthread \
+has_c23 = $(shell printf '\043if __GNUC__ >= 16 || __clang_major__ >= 22\nyes\n\043endif\n' | \
+  $(CC) -E -P - 2>/dev/null)
+
+PROJECT_CFLAGS = -std=c23 -D_DEFAULT_SOURCE -Isrc $(LUA_CFLAGS) -Wall -Wextra -pthread \
   $(if $(filter yes,$(MIMALLOC)),-DLUAPOOL_MIMALLOC) $(if $(WERROR),-Werror) $(CPPFLAGS)
 MODULE_CFLAGS = $(PROJECT_CFLAGS) -fPIC -fvisibility=hidden -ftls-model=initial-exec $(CFLAGS)
 LIBRARIES = $(if $(filter yes,$(MIMALLOC)),-lmimalloc) -lm
@@ -29,14 +32,17 @@ AFTER_SETUP := $(filter setup,$(MAKECMDGOALS))
 export LUA_PATH_5_4 := $(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(OTHER_PATH);
 export LUA_CPATH_5_4 := $(abspath $(BUILD))/?.so;$(OTHER_CPATH);
 
-.PHONY: all setup demo install install-modules uninstall clean
+.PHONY: all setup compiler demo install install-modules uninstall clean
 all: $(MODULE)
 	@$(if $(REDIS),$(MAKE) -s $(REDIS_MODULE))
 
 setup:
 	@scripts/setup $(filter-out setup,$(MAKECMDGOALS))
 
-$(BUILD)/%.o: %.c Makefile | $(AFTER_SETUP)
+compiler: | $(AFTER_SETUP)
+	@$(if $(has_c23),,$(error luapool needs GCC 16 or Clang 22, or later; name one with CC=))
+
+$(BUILD)/%.o: %.c Makefile | compiler
 	@mkdir -p $(@D)
 	@echo "  CC $<"
 	@$(CC) $(MODULE_CFLAGS) -MMD -MP -c $< -o $@

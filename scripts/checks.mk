@@ -52,8 +52,8 @@ test-5.4.8: all
 	  OTHER_CPATH="$$(env -i lua5.4 -e 'print(package.cpath)')"
 
 ADDRESS = -fsanitize=address,undefined -fno-sanitize-recover=all
-sanitized = $(MAKE) BUILD=$(BUILD)/$(1) CC=clang MIMALLOC=no CFLAGS='-O1 -g -fno-omit-frame-pointer $(2)'
-sanitizer_library = $(shell clang -print-file-name=libclang_rt.$(1)-$(shell uname -m).so)
+sanitized = $(MAKE) BUILD=$(BUILD)/$(1) CC=clang-22 MIMALLOC=no CFLAGS='-O1 -g -fno-omit-frame-pointer $(2)'
+sanitizer_library = $(shell clang-22 -print-file-name=libclang_rt.$(1)-$(shell uname -m).so)
 
 # The stock interpreter, with a sanitizer's run-time library loaded before everything else.
 $(BUILD)/lua-%san: spec/core/sanitizer_shim.c | $(AFTER_SETUP)
@@ -97,16 +97,16 @@ test-install: | $(AFTER_SETUP)
 	spec/install.sh
 
 lint: | $(AFTER_SETUP)
-	clang-format --dry-run -Werror $(C_FILES)
+	clang-format-22 --dry-run -Werror $(C_FILES)
 	$(STYLUA) --check $(LUA_FILES)
 	luacheck --quiet $(LUA_FILES) *.rockspec
 	$(TOOLS)/linters/bin/lua-language-server --check . --checklevel Warning --logpath $(BUILD)/luals
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -I {} \
-	  clang-tidy --quiet {} -- $(filter-out -DLUAPOOL_MIMALLOC,$(PROJECT_CFLAGS)) 2>&1 | \
+	  clang-tidy-22 --quiet {} -- $(filter-out -DLUAPOOL_MIMALLOC,$(PROJECT_CFLAGS)) 2>&1 | \
 	  awk '!/ warnings? generated/ { print; failed = 1 } END { exit failed }'
 
 format: | $(AFTER_SETUP)
-	clang-format -i $(C_FILES)
+	clang-format-22 -i $(C_FILES)
 	$(STYLUA) $(LUA_FILES)
 
 bench: all $(BUILD)/bench/floors.so

@@ -3,8 +3,7 @@
 #include <lualib.h>
 #include <pthread.h>
 
-static void *open_state(void *unused) {
-  (void)unused;
+static void *open_state(void *) {
   lua_State *L = luaL_newstate();
   if (L) luaL_openlibs(L);
   return L;
@@ -18,8 +17,8 @@ static int close_state(lua_State *L) {
 /* Returns a function that closes the state, so that closing need not be timed. */
 static int bare_thread(lua_State *L) {
   pthread_t thread;
-  void *state = NULL;
-  if (pthread_create(&thread, NULL, open_state, NULL) == 0) pthread_join(thread, &state);
+  void *state = nullptr;
+  if (pthread_create(&thread, nullptr, open_state, nullptr) == 0) pthread_join(thread, &state);
   if (!state) return luaL_error(L, "cannot start a thread with a state");
   lua_pushlightuserdata(L, state);
   lua_pushcclosure(L, close_state, 1);

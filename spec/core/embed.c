@@ -8,7 +8,6 @@
 #include <lua.h>
 #include <lualib.h>
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -43,17 +42,18 @@ static int wait_for_process(lua_State *L) {
 }
 
 static void *allocate(void *earlier, void *block, size_t old_size, size_t size) {
-  if (earlier) return ((lua_Alloc)earlier)(NULL, block, old_size, size);
+  if (earlier) return ((lua_Alloc)earlier)(nullptr, block, old_size, size);
   if (size > 0) return realloc(block, size);
   free(block);
-  return NULL;
+  return nullptr;
 }
 
 /* replace_allocator(chains) installs one that calls the present one, or else the C library. It
  * returns whether the present one was already this program's. */
 static int replace_allocator(lua_State *L) {
-  lua_Alloc present = lua_getallocf(L, NULL);
-  if (present != allocate) lua_setallocf(L, allocate, lua_toboolean(L, 1) ? (void *)present : NULL);
+  lua_Alloc present = lua_getallocf(L, nullptr);
+  if (present != allocate)
+    lua_setallocf(L, allocate, lua_toboolean(L, 1) ? (void *)present : nullptr);
   lua_pushboolean(L, present == allocate);
   return 1;
 }
@@ -73,7 +73,7 @@ static bool run_in_new_state(const struct job *job, int round) {
   lua_State *L = luaL_newstate();
   if (!L) return false;
   bool succeeded = run_script(L, job, round);
-  if (!succeeded) fprintf(stderr, "embed: %s\n", luaL_tolstring(L, -1, NULL));
+  if (!succeeded) fprintf(stderr, "embed: %s\n", luaL_tolstring(L, -1, nullptr));
   lua_close(L);
   return succeeded;
 }
@@ -81,7 +81,7 @@ static bool run_in_new_state(const struct job *job, int round) {
 static void *run_job(void *argument) {
   struct job *job = argument;
   for (int round = 1; round <= job->rounds; round++) job->failures += !run_in_new_state(job, round);
-  return NULL;
+  return nullptr;
 }
 
 /* The first job has the main thread, so that a child that it forks exits through main. */
@@ -89,20 +89,20 @@ static bool run_jobs(const char *script, int threads, int rounds) {
   struct job jobs[MAX_THREADS];
   for (int i = 0; i < threads; i++) {
     jobs[i] = (struct job){.script = script, .number = i + 1, .rounds = rounds};
-    if (i > 0 && pthread_create(&jobs[i].thread, NULL, run_job, &jobs[i]) != 0) abort();
+    if (i > 0 && pthread_create(&jobs[i].thread, nullptr, run_job, &jobs[i]) != 0) abort();
   }
   run_job(&jobs[0]);
   int failures = 0;
   for (int i = 0; i < threads; i++) {
-    if (i > 0) pthread_join(jobs[i].thread, NULL);
+    if (i > 0) pthread_join(jobs[i].thread, nullptr);
     failures += jobs[i].failures;
   }
   return failures == 0;
 }
 
 int main(int count, char **arguments) {
-  int threads = count > 2 ? atoi(arguments[2]) : 1;
-  int rounds = count > 3 ? atoi(arguments[3]) : 1;
+  int threads = count > 2 ? (int)strtol(arguments[2], nullptr, 10) : 1;
+  int rounds = count > 3 ? (int)strtol(arguments[3], nullptr, 10) : 1;
   if (count < 2 || count > 4 || threads < 1 || threads > MAX_THREADS || rounds < 1) {
     fprintf(stderr, "usage: embed SCRIPT [THREADS [ROUNDS]], with 1 to %d threads\n", MAX_THREADS);
     return USAGE_STATUS;

@@ -13,7 +13,7 @@
 
 #include "binding/binding.h"
 
-#define HANG_SECONDS 60
+constexpr int HANG_SECONDS = 60;
 
 struct countdown {
   atomic_long calls;
@@ -32,14 +32,14 @@ static bool is_due(struct countdown *countdown) {
 
 /* Lua answers a failure by collecting and asking for the same size again, so that fails too. */
 static bool refuses(size_t size) {
-  static _Thread_local size_t refused_size;
+  static thread_local size_t refused_size;
   bool is_retry = size == refused_size;
   refused_size = !is_retry && is_due(&allocations) ? size : 0;
   return is_retry || refused_size != 0;
 }
 
 static void *counted(void *block) {
-  live_blocks += block != NULL;
+  live_blocks += block != nullptr;
   return block;
 }
 
@@ -52,23 +52,23 @@ void __real_free(void *block);
 int __real_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
                           void *argument);
 
-void *__wrap_malloc(size_t size) { return refuses(size) ? NULL : counted(__real_malloc(size)); }
+void *__wrap_malloc(size_t size) { return refuses(size) ? nullptr : counted(__real_malloc(size)); }
 
 void *__wrap_calloc(size_t count, size_t size) {
-  return refuses(count * size) ? NULL : counted(__real_calloc(count, size));
+  return refuses(count * size) ? nullptr : counted(__real_calloc(count, size));
 }
 
 void *__wrap_aligned_alloc(size_t alignment, size_t size) {
-  return refuses(size) ? NULL : counted(__real_aligned_alloc(alignment, size));
+  return refuses(size) ? nullptr : counted(__real_aligned_alloc(alignment, size));
 }
 
 void *__wrap_realloc(void *block, size_t size) {
   if (!block) return __wrap_malloc(size);
-  return refuses(size) ? NULL : __real_realloc(block, size);
+  return refuses(size) ? nullptr : __real_realloc(block, size);
 }
 
 void __wrap_free(void *block) {
-  live_blocks -= block != NULL;
+  live_blocks -= block != nullptr;
   __real_free(block);
 }
 
@@ -78,18 +78,16 @@ int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
-static _Noreturn void give_up(const char *problem) {
+[[noreturn]] static void give_up(const char *problem) {
   printf("failing %s %ld: %s\n", trial_kind, trial_number, problem);
   fflush(stdout);
   abort();
 }
 
-static void *allocate(void *unused, void *block, size_t old_size, size_t size) {
-  (void)unused;
-  (void)old_size;
+static void *allocate(void *, void *block, size_t, size_t size) {
   if (size > 0) return realloc(block, size);
   free(block);
-  return NULL;
+  return nullptr;
 }
 
 static int wrong(lua_State *L) { give_up(lua_tostring(L, 1)); }
@@ -109,11 +107,11 @@ static void run_trial(const char *script, struct countdown *countdown, long numb
   countdown->failing_call = trial_number = number;
   trial_kind = countdown == &threads ? "pthread_create" : "allocation";
   alarm(HANG_SECONDS);
-  lua_State *L = lua_newstate(allocate, NULL);
+  lua_State *L = lua_newstate(allocate, nullptr);
   if (!L) return;
   lua_pushcfunction(L, run_script);
   lua_pushlightuserdata(L, (void *)script);
-  if (lua_pcall(L, 1, 0, 0) != LUA_OK && number == 0) give_up(luaL_tolstring(L, -1, NULL));
+  if (lua_pcall(L, 1, 0, 0) != LUA_OK && number == 0) give_up(luaL_tolstring(L, -1, nullptr));
   lua_close(L);
   if (live_blocks != 0) give_up("memory leaked");
 }
@@ -121,7 +119,7 @@ static void run_trial(const char *script, struct countdown *countdown, long numb
 int main(int count, char **arguments) {
   if (count != 3) return 2;
   const char *given_seed = getenv("LUAPOOL_SEED");
-  unsigned seed = (unsigned)(given_seed ? strtol(given_seed, NULL, 10) : time(NULL));
+  unsigned seed = (unsigned)(given_seed ? strtol(given_seed, nullptr, 10) : time(nullptr));
   printf("faults: LUAPOOL_SEED=%u\n", seed);
   fflush(stdout);
   log_set_file("/dev/null");
@@ -129,7 +127,7 @@ int main(int count, char **arguments) {
   long allocation_count = allocations.calls;
   long thread_count = threads.calls;
   bool tries_all = strcmp(arguments[2], "all") == 0;
-  long trials = tries_all ? allocation_count : strtol(arguments[2], NULL, 10);
+  long trials = tries_all ? allocation_count : strtol(arguments[2], nullptr, 10);
   for (long i = 1; i <= thread_count; i++) run_trial(arguments[1], &threads, i);
   for (long i = 1; i <= trials; i++) {
     run_trial(arguments[1], &allocations, tries_all ? i : 1 + rand_r(&seed) % allocation_count);

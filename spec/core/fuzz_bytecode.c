@@ -11,9 +11,9 @@ static void note_read(void *names, int upvalue, const char *name, size_t size) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
-  struct buffer names = {0};
-  struct buffer factory = {0};
-  struct bytecode_visitor visitor = {note_read, note_read, &names, NULL};
+  struct buffer names = {};
+  struct buffer factory = {};
+  struct bytecode_visitor visitor = {note_read, note_read, &names, nullptr};
   bool is_whole = bytecode_visit((const char *)bytes, size, &visitor);
   bool is_wrapped = bytecode_make_factory((const char *)bytes, size, &factory);
   if (is_whole && !(is_wrapped && bytecode_visit(factory.bytes, factory.size, &visitor))) abort();

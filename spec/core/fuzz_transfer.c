@@ -8,7 +8,7 @@
 
 static void check(lua_State *L, int status) {
   if (status == LUA_OK) return;
-  fprintf(stderr, "%s\n", luaL_tolstring(L, -1, NULL));
+  fprintf(stderr, "%s\n", luaL_tolstring(L, -1, nullptr));
   abort();
 }
 

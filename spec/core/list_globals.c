@@ -5,19 +5,13 @@
 
 #include "transfer/bytecode.h"
 
-static void print_read(void *context, int upvalue, const char *name, size_t size) {
-  (void)context;
+static void print_read(void *, int upvalue, const char *name, size_t size) {
   if (upvalue != 0) return;
   fwrite(name, 1, size, stdout);
   putchar('\n');
 }
 
-static void ignore_write(void *context, int upvalue, const char *name, size_t size) {
-  (void)name;
-  (void)size;
-  (void)context;
-  (void)upvalue;
-}
+static void ignore_write(void *, int, const char *, size_t) {}
 
 static bool read_file(const char *path, struct buffer *contents) {
   FILE *file = fopen(path, "rb");
@@ -36,8 +30,8 @@ int main(int count, char **arguments) {
     fputs("usage: list_globals DUMP\n", stderr);
     return EXIT_FAILURE;
   }
-  struct buffer dump = {0};
-  struct bytecode_visitor visitor = {print_read, ignore_write, NULL, NULL};
+  struct buffer dump = {};
+  struct bytecode_visitor visitor = {print_read, ignore_write, nullptr, nullptr};
   bool is_listed = read_file(arguments[1], &dump) && dump.size > 0 &&
                    bytecode_visit(dump.bytes, dump.size, &visitor);
   buffer_free(&dump);

@@ -12,7 +12,7 @@
 
 enum { THREADS = 4, POOLS = 2, RECENT = 64, ROUND = 5000 };
 
-#define PATIENCE (60 * SECOND)
+constexpr int64_t PATIENCE = 60 * SECOND;
 
 struct actor {
   pthread_t thread;
@@ -29,7 +29,7 @@ static struct future *recent[RECENT];
 
 static int pick(unsigned *seed, int choices) { return rand_r(seed) % choices; }
 
-static struct wait patiently(void) { return (struct wait){.deadline = platform_now() + PATIENCE}; }
+static struct wait patiently() { return (struct wait){.deadline = platform_now() + PATIENCE}; }
 
 static void set_recent(int place, struct future *future) {
   pthread_mutex_lock(&recent_lock);
@@ -52,7 +52,7 @@ static struct future *any_recent(struct actor *actor) {
 }
 
 static struct task_options *random_options(unsigned *seed) {
-  static const struct object_type type = {0};
+  static const struct object_type type = {};
   struct task_options *options = object_new(&type, sizeof *options);
   if (!options) abort();
   options->priority = pick(seed, 5) - 2;
@@ -63,7 +63,7 @@ static struct task_options *random_options(unsigned *seed) {
 
 static struct task *random_task(struct actor *actor, struct pool *pool) {
   unsigned *seed = &actor->seed;
-  struct task_options *options = pick(seed, 8) == 0 ? random_options(seed) : NULL;
+  struct task_options *options = pick(seed, 8) == 0 ? random_options(seed) : nullptr;
   return job_new(pool, options, pick(seed, 3) ? BEHAVE_RETURN : pick(seed, BEHAVIOURS),
                  pick(seed, 4));
 }
@@ -74,22 +74,22 @@ static void submit(struct actor *actor, struct pool *pool, struct pool *other) {
   struct task *task = random_task(actor, pool);
   keep(actor, task);
   task_begin_waiting(task);
-  enum admission admission = pool_offer(pool, task, NULL);
+  enum admission admission = pool_offer(pool, task, nullptr);
   if (admission == ADMITTED) return;
   int policy = pick(&actor->seed, 16);
   if (policy < 8 && task_redirect(task, other)) {
-    admission = pool_offer(other, task, NULL);
+    admission = pool_offer(other, task, nullptr);
   } else if (policy == 8) {
     struct wait wait = patiently();
-    admission = pool_offer_waiting(pool, task, NULL, &wait);
+    admission = pool_offer_waiting(pool, task, nullptr, &wait);
     require(admission != REFUSED_FULL, "a blocked submitter gets room");
-  } else if (policy == 9 && task_start(task, NULL, platform_now())) {
+  } else if (policy == 9 && task_start(task, nullptr, platform_now())) {
     task_run_nested(task, &stress_driver, actor);
   } else if (policy == 10) {
     struct task *oldest = pool_oldest(pool);
     if (oldest) give_up(oldest);
     object_release(oldest);
-    admission = pool_offer(pool, task, NULL);
+    admission = pool_offer(pool, task, nullptr);
   }
   if (admission != ADMITTED) give_up(task);
 }
@@ -99,11 +99,11 @@ static void defer(struct actor *actor, struct pool *pool, struct future *source)
   enum admission admission;
   if (source) {
     task->stage = STAGE_THEN + pick(&actor->seed, 3);
-    admission = stage_attach(task, source, NULL);
+    admission = stage_attach(task, source, nullptr);
   } else {
     task->schedule = SCHEDULE_ONCE + pick(&actor->seed, 3);
     task->period = 50 * MICROSECOND;
-    admission = schedule_task(task, pick(&actor->seed, 300) * MICROSECOND, NULL);
+    admission = schedule_task(task, pick(&actor->seed, 300) * MICROSECOND, nullptr);
   }
   if (admission != ADMITTED) give_up(task);
   keep(actor, task);
@@ -112,7 +112,7 @@ static void defer(struct actor *actor, struct pool *pool, struct future *source)
 static void combine(struct actor *actor, struct future *first) {
   struct future *second = any_recent(actor);
   struct gather *gather =
-      gather_new(pick(&actor->seed, 2) ? GATHER_ANY : GATHER_RACE, 2, NULL, NULL);
+      gather_new(pick(&actor->seed, 2) ? GATHER_ANY : GATHER_RACE, 2, nullptr, nullptr);
   if (!gather) abort();
   gather->edges[0].source = first;
   gather->edges[1].source = second ? second : first;
@@ -144,7 +144,7 @@ static void operate(struct actor *actor) {
   } else if (choice < 850) {
     future_cancel(future, choice % 2);
   } else if (choice < 950) {
-    defer(actor, pool, choice < 930 ? future : NULL);
+    defer(actor, pool, choice < 930 ? future : nullptr);
   } else if (choice < 980) {
     combine(actor, future);
   } else if (choice < 990) {
@@ -157,14 +157,14 @@ static void operate(struct actor *actor) {
   } else if (choice % 2) {
     pool_shutdown(pool);
   } else {
-    pool_shutdown_now(pool, NULL);
+    pool_shutdown_now(pool, nullptr);
   }
   object_release(future);
 }
 
 static void *act(void *actor) {
   for (int i = 0; i < ROUND; i++) operate(actor);
-  return NULL;
+  return nullptr;
 }
 
 static void check_futures(const struct actor *actor) {
@@ -194,7 +194,7 @@ static void check_and_end(struct pool *pool) {
 }
 
 static struct pool *random_pool(struct host *host, unsigned *seed) {
-  struct pool_config config = {0};
+  struct pool_config config = {};
   choose_sizes(&config, seed);
   struct pool_traits traits = {.max_tasks = pick(seed, 8) ? 0 : 100,
                                .has_thread_factory = pick(seed, 2),
@@ -202,7 +202,7 @@ static struct pool *random_pool(struct host *host, unsigned *seed) {
                                .has_on_terminated = pick(seed, 2)};
   struct pool *pool = pool_new(host, &stress_driver, &config, &traits);
   if (!pool) abort();
-  object_release(host_add_pool(pool, NULL));
+  object_release(host_add_pool(pool, nullptr));
   return pool;
 }
 
@@ -212,10 +212,10 @@ static void play_round(struct host *host, unsigned *seed) {
   failing_starts = pick(seed, 8) ? 0 : 3;
   for (struct actor *actor = actors; actor < actors + THREADS; actor++) {
     *actor = (struct actor){.seed = (unsigned)rand_r(seed), .pools = pools};
-    require(pthread_create(&actor->thread, NULL, act, actor) == 0, "the test's threads start");
+    require(pthread_create(&actor->thread, nullptr, act, actor) == 0, "the test's threads start");
   }
-  for (int i = 0; i < THREADS; i++) pthread_join(actors[i].thread, NULL);
-  for (int i = 0; i < RECENT; i++) set_recent(i, NULL);
+  for (int i = 0; i < THREADS; i++) pthread_join(actors[i].thread, nullptr);
+  for (int i = 0; i < RECENT; i++) set_recent(i, nullptr);
   for (int i = 0; i < THREADS; i++) check_futures(&actors[i]);
   for (int i = 0; i < POOLS; i++) check_and_end(pools[i]);
   for (struct actor *actor = actors; actor < actors + THREADS; actor++) {
@@ -225,8 +225,8 @@ static void play_round(struct host *host, unsigned *seed) {
 
 int main(int count, char **arguments) {
   const char *given_seed = getenv("LUAPOOL_SEED");
-  unsigned seed = (unsigned)(given_seed ? strtol(given_seed, NULL, 10) : time(NULL));
-  long wanted = count > 1 ? strtol(arguments[1], NULL, 10) : 0;
+  unsigned seed = (unsigned)(given_seed ? strtol(given_seed, nullptr, 10) : time(nullptr));
+  long wanted = count > 1 ? strtol(arguments[1], nullptr, 10) : 0;
   printf("stress: LUAPOOL_SEED=%u\n", seed);
   fflush(stdout);
   struct host *host = host_open();

@@ -19,8 +19,8 @@ extern const struct pool_driver stress_driver;
 /* Makes one in so many worker starts fail; 0 for none. */
 extern atomic_uint failing_starts;
 
-/* Takes the options, which may be NULL. */
+/* Takes the options, which may be null. */
 struct task *job_new(struct pool *pool, struct task_options *options, enum behaviour behaviour,
                      int depth);
 void require(bool holds, const char *promise);
-void contend_for_latch(void);
+void contend_for_latch();

@@ -13,11 +13,11 @@ void require(bool holds, const char *promise) {
 
 struct task *job_new(struct pool *pool, struct task_options *options, enum behaviour behaviour,
                      int depth) {
-  static const struct object_type type = {0};
+  static const struct object_type type = {};
   struct job *job = object_new(&type, sizeof *job);
   struct envelope *envelope =
       envelope_new(&(struct heading){.pool = pool, .options = options, .context = job});
-  struct task *task = job && envelope ? task_new(envelope) : NULL;
+  struct task *task = job && envelope ? task_new(envelope) : nullptr;
   if (!task) abort();
   job->behaviour = behaviour;
   job->depth = depth;
@@ -31,8 +31,8 @@ static bool is_stopped(void *task) { return atomic_load(&((struct task *)task)->
 
 static void run_child(struct task *task, const struct job *job) {
   struct worker *worker = task->worker;
-  struct task *child =
-      job_new(worker->pool, NULL, job->depth > 0 ? job->behaviour : BEHAVE_RETURN, job->depth - 1);
+  struct task *child = job_new(worker->pool, nullptr,
+                               job->depth > 0 ? job->behaviour : BEHAVE_RETURN, job->depth - 1);
   task_begin_waiting(child);
   enum admission admission = job->behaviour == BEHAVE_FORK
                                  ? worker_fork(worker, child)
@@ -47,13 +47,13 @@ static void run_child(struct task *task, const struct job *job) {
   object_release(child);
 }
 
-static void run(struct task *task, void *where, struct outcome *outcome) {
-  (void)where;
+static void run(struct task *task, void *, struct outcome *outcome) {
   struct job *job = task->future.context;
   int earlier_runs = atomic_fetch_add(&job->runs, 1);
   require(earlier_runs == 0 || task_is_series(task), "a task runs at most once");
   if (job->behaviour == BEHAVE_FAIL || earlier_runs == 2) {
-    outcome->failure = task_failure(task, (struct failure_facts){.fields = {"on purpose"}}, NULL);
+    outcome->failure =
+        task_failure(task, (struct failure_facts){.fields = {"on purpose"}}, nullptr);
   } else if (job->behaviour == BEHAVE_NAP) {
     wait_sleep(&(struct wait){platform_now() + 20 * MICROSECOND, is_stopped, task, false});
   } else if (job->behaviour != BEHAVE_RETURN && task->worker) {
@@ -65,31 +65,24 @@ static void run(struct task *task, void *where, struct outcome *outcome) {
 
 static struct failure *plan_thread(struct worker *worker, struct thread_plan *plan) {
   if (worker->id % 5 == 0) plan->stack_size = (size_t)1 << 20;
-  return NULL;
+  return nullptr;
 }
 
 static struct failure *start_worker(struct worker *worker) {
   unsigned one_in = failing_starts;
-  if (one_in == 0 || worker->id % one_in != 0) return NULL;
+  if (one_in == 0 || worker->id % one_in != 0) return nullptr;
   return failure_new(&(struct failure_facts){.fields = {"start failed on purpose"}});
 }
 
-static void ignore_worker(struct worker *worker) { (void)worker; }
+static void ignore_worker(struct worker *) {}
 
-static void ignore_pool(struct pool *pool) { (void)pool; }
+static void ignore_pool(struct pool *) {}
 
-static void close_hooks(struct pool *pool, bool all) {
-  (void)pool;
-  (void)all;
-}
+static void close_hooks(struct pool *, bool) {}
 
-static void interrupt(struct worker *worker, const atomic_bool *stop) {
-  (void)worker;
-  (void)stop;
-}
+static void interrupt(struct worker *, const atomic_bool *) {}
 
-static bool on_error(struct pool *pool, struct failure *failure) {
-  (void)pool;
+static bool on_error(struct pool *, struct failure *failure) {
   require(failure->facts.fields[FIELD_MESSAGE], "a failure has a message");
   return true;
 }

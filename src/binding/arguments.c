@@ -5,8 +5,8 @@
 #include "binding/binding.h"
 
 /* About 127 years. Anything later is as good as never, and cannot overflow when it is added. */
-#define LONGEST_TIME 4e9
-#define LONGEST_SHOWN_STRING 40
+constexpr double LONGEST_TIME = 4e9;
+constexpr int LONGEST_SHOWN_STRING = 40;
 
 const char *call_name(lua_State *L) {
   lua_Debug call;
@@ -19,7 +19,7 @@ const char *call_name(lua_State *L) {
 static const char *push_value_text(lua_State *L, int index) {
   int type = lua_type(L, index);
   if (type == LUA_TNONE || type == LUA_TNIL) return "nil";
-  if (type == LUA_TNUMBER || type == LUA_TBOOLEAN) return luaL_tolstring(L, index, NULL);
+  if (type == LUA_TNUMBER || type == LUA_TBOOLEAN) return luaL_tolstring(L, index, nullptr);
   if (type == LUA_TSTRING && lua_rawlen(L, index) <= LONGEST_SHOWN_STRING) {
     return lua_pushfstring(L, "the string \"%s\"", lua_tostring(L, index));
   }
@@ -29,7 +29,7 @@ static const char *push_value_text(lua_State *L, int index) {
 }
 
 void check_dot(lua_State *L, int index, const char *call) {
-  static const char *const modules[] = {"luapool", "luapool.log", "luapool.reject", NULL};
+  static const char *const modules[] = {"luapool", "luapool.log", "luapool.reject", nullptr};
   if (!lua_istable(L, index)) return;
   codec_push_table(L, codec_find(L), TABLE_LOADED);
   for (const char *const *module = modules; *module; module++, lua_pop(L, 1)) {
@@ -42,13 +42,14 @@ void check_dot(lua_State *L, int index, const char *call) {
   lua_pop(L, 1);
 }
 
-OUT_OF_LINE void raise_bad_value(lua_State *L, int index, const char *what, const char *wanted) {
+[[gnu::noinline]] void raise_bad_value(lua_State *L, int index, const char *what,
+                                       const char *wanted) {
   if (index == 1) check_dot(L, index, call_name(L));
   const char *value = push_value_text(L, lua_absindex(L, index));
   raise_usage(L, "%s: %s must be %s, got %s", call_name(L), what, wanted, value);
 }
 
-OUT_OF_LINE void raise_bad_self(lua_State *L, const char *kind) {
+[[gnu::noinline]] void raise_bad_self(lua_State *L, const char *kind) {
   const char *name = call_name(L);
   raise_usage(L, "%s: expected %s %s before the call, got %s; write %s:%s(...) with a colon", name,
               *kind == 'a' ? "an" : "a", kind, push_value_text(L, 1), kind, name);
@@ -114,7 +115,7 @@ bool check_wait(lua_State *L, struct interpreter *interpreter, enum wait_result 
   return result == WAIT_READY;
 }
 
-OUT_OF_LINE void prepare_timers(lua_State *L) {
+[[gnu::noinline]] void prepare_timers(lua_State *L) {
   int error = timer_prepare();
   if (error != 0)
     raise_usage(L, "%s: cannot start the timer thread: %s", call_name(L), strerror(error));
@@ -123,7 +124,7 @@ OUT_OF_LINE void prepare_timers(lua_State *L) {
 void push_printable(lua_State *L, int index) {
   size_t size;
   const char *text = luaL_checklstring(L, index, &size);
-  struct buffer escaped = {0};
+  struct buffer escaped = {};
   buffer_add_printable(&escaped, text, size);
   push_and_free_buffer(L, &escaped);
 }

@@ -8,7 +8,7 @@
 /* The receiver of a method, in slot 1. The first leaves handle_object to the caller. */
 struct handle *check_self_kind(lua_State *L, enum object_kind kind);
 struct handle *check_self_handle(lua_State *L, enum object_kind kind);
-_Noreturn void raise_bad_self(lua_State *L, const char *kind);
+[[noreturn]] void raise_bad_self(lua_State *L, const char *kind);
 
 static inline void *check_self(lua_State *L, enum object_kind kind) {
   return check_self_handle(L, kind)->object;
@@ -19,7 +19,7 @@ static inline struct interpreter *interpreter_at(const struct handle *handle) {
 }
 
 /* "name: `what` must be `wanted`, got ...". */
-_Noreturn void raise_bad_value(lua_State *L, int index, const char *what, const char *wanted);
+[[noreturn]] void raise_bad_value(lua_State *L, int index, const char *what, const char *wanted);
 
 /* Raises if the value is one of the library's modules, which is what a colon for a dot passes. */
 void check_dot(lua_State *L, int index, const char *call);
@@ -27,7 +27,8 @@ void check_dot(lua_State *L, int index, const char *call);
 /* The name of the running function. */
 const char *call_name(lua_State *L);
 
-void *check_object(lua_State *L, int index, enum object_kind kind, const char *what);
+[[gnu::returns_nonnull]] void *check_object(lua_State *L, int index, enum object_kind kind,
+                                            const char *what);
 lua_Integer check_integer(lua_State *L, int index, const char *what);
 const char *check_string(lua_State *L, int index, const char *what);
 void check_callable(lua_State *L, int index, const char *what, const char *wanted);

@@ -2,11 +2,11 @@
  * ordering between elements; futures and channels provide that. */
 #include "binding/binding.h"
 
-#define LARGEST_ARRAY ((lua_Integer)1 << 40)
+constexpr lua_Integer LARGEST_ARRAY = (lua_Integer)1 << 40;
 
 enum element { ELEMENT_F64, ELEMENT_I64, ELEMENT_U8 };
 
-static const char *const element_names[] = {"f64", "i64", "u8", NULL};
+static const char *const element_names[] = {"f64", "i64", "u8", nullptr};
 
 struct array {
   struct object object;
@@ -20,7 +20,7 @@ union value {
   int64_t i64;
 };
 
-#define ELEMENT(array, type, index) ((_Atomic(type) *)(void *)(array)->bytes + ((index)-1))
+#define ELEMENT(array, type, index) ((_Atomic(type) *)(void *)(array)->bytes + ((index) - 1))
 
 static size_t byte_size(enum element element, lua_Integer count) {
   return (size_t)count * (element == ELEMENT_U8 ? 1 : sizeof(int64_t));
@@ -44,7 +44,7 @@ static void push_element(lua_State *L, struct array *array, lua_Integer index) {
 /* The value on top, which is meant for `index`. */
 static union value check_element(lua_State *L, const struct array *array, lua_Integer index) {
   static const char *const wanted[] = {"a number", "an integer", "an integer from 0 to 255"};
-  union value value = {0};
+  union value value = {};
   int fits = lua_type(L, -1) == LUA_TNUMBER;
   if (fits && array->element == ELEMENT_F64) {
     value.f64 = lua_tonumber(L, -1);
@@ -188,13 +188,9 @@ static int array_tostring(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg array_functions[] = {{"array", new_array}, {NULL, NULL}};
+const luaL_Reg array_functions[] = {{"array", new_array}, {nullptr, nullptr}};
 
-const luaL_Reg array_methods[] = {{"read", read_range},
-                                  {"write", write_range},
-                                  {"__index", get_element},
-                                  {"__newindex", put_element},
-                                  {"__len", length},
-                                  {"__pairs", pairs},
-                                  {"__tostring", array_tostring},
-                                  {NULL, NULL}};
+const luaL_Reg array_methods[] = {
+    {"read", read_range},           {"write", write_range}, {"__index", get_element},
+    {"__newindex", put_element},    {"__len", length},      {"__pairs", pairs},
+    {"__tostring", array_tostring}, {nullptr, nullptr}};

@@ -35,21 +35,21 @@ static int current_worker(lua_State *L) {
 
 static int current_context(lua_State *L) {
   struct codec *codec = codec_of(L);
-  const struct context *context = codec->task ? codec->task->future.context : NULL;
+  const struct context *context = codec->task ? codec->task->future.context : nullptr;
   if (context) return transfer_decode(L, codec, &context->fields, DECODE_RESULT);
   lua_pushnil(L);
   return 1;
 }
 
 static enum log_level check_level(lua_State *L) {
-  static const char *const names[] = {"debug", "info", "warn", "error", NULL};
-  return luaL_checkoption(L, 1, NULL, names);
+  static const char *const names[] = {"debug", "info", "warn", "error", nullptr};
+  return luaL_checkoption(L, 1, nullptr, names);
 }
 
 static int write_log(lua_State *L) {
   size_t size;
   const char *text = luaL_checklstring(L, 2, &size);
-  log_write(check_level(L), text, size, NULL);
+  log_write(check_level(L), text, size, nullptr);
   return 0;
 }
 
@@ -64,7 +64,7 @@ static int set_log_level(lua_State *L) {
 }
 
 static int set_log_file(lua_State *L) {
-  const char *path = luaL_optstring(L, 1, NULL);
+  const char *path = luaL_optstring(L, 1, nullptr);
   errno = log_set_file(path);
   return luaL_fileresult(L, errno == 0, path);
 }
@@ -109,7 +109,7 @@ static int test_callable(lua_State *L) {
 static int raise_at_caller(lua_State *L) { raise_usage(L, "%s", luaL_checkstring(L, 1)); }
 
 static int new_error(lua_State *L) {
-  enum failure_kind kind = luaL_checkoption(L, 1, NULL, failure_kind_names);
+  enum failure_kind kind = luaL_checkoption(L, 1, nullptr, failure_kind_names);
   luaL_checkstring(L, 2);
   lua_settop(L, 2);
   error_make(L, codec_of(L), kind);
@@ -133,7 +133,7 @@ static int copy_error(lua_State *L) {
 
 static int type_of(lua_State *L) {
   const struct handle *handle = handle_test(L, 1);
-  const char *name = !handle && luaL_testudata(L, 1, VIEW_TYPE) ? "view" : NULL;
+  const char *name = !handle && luaL_testudata(L, 1, VIEW_TYPE) ? "view" : nullptr;
   lua_pushstring(L, handle ? handle_kind_names[handle->kind] : name);
   return 1;
 }
@@ -184,4 +184,4 @@ const luaL_Reg basic_functions[] = {{"now", now},
                                     {"locate_library", locate_library},
                                     {"unobserved_count", unobserved_count},
                                     {"guard", guard},
-                                    {NULL, NULL}};
+                                    {nullptr, nullptr}};

@@ -1,4 +1,4 @@
-/* The parts of the module "luapool.core". Each list ends with a NULL name. */
+/* The parts of the module "luapool.core". Each list ends with a null name. */
 #pragma once
 
 #include "binding/arguments.h"
@@ -27,7 +27,7 @@ extern const luaL_Reg pool_methods[], stats_methods[], submit_methods[], view_me
  */
 int push_method(lua_State *L);
 
-/* NULL for a function that is in none of the lists. */
+/* Null for a function that is in none of the lists. */
 const char *binding_name_of(lua_CFunction function);
 
 /* What `require` returns. */

@@ -29,9 +29,9 @@ static const struct edge *prepare(void *context, size_t count) {
   struct gather *gather = gather_new(GATHER_ALL, count, &transfer_gather_codec, round->spares);
   round->gather = gather;
   while (gather && round->made < count) {
-    if (!add_source(round)) return NULL;
+    if (!add_source(round)) return nullptr;
   }
-  if (!gather) return NULL;
+  if (!gather) return nullptr;
   gather->future.origin = model->origin;
   gather->future.pool = object_retain(model->pool);
   gather->future.context = object_retain(model->context);
@@ -47,7 +47,7 @@ int broadcast(lua_State *L) {
   int last = lua_gettop(L);
   check_has_task(L, 2, last);
   struct handle *handle = tracker_new_handle(L, codec);
-  struct round round = {make_task(L, &target, 2, last), &codec->spare_blocks, NULL, 0};
+  struct round round = {make_task(L, &target, 2, last), &codec->spare_blocks, nullptr, 0};
   enum admission admission =
       pool_broadcast(target.pool, target.interpreter->worker, prepare, &round);
   for (size_t i = 0; i < round.made; i++) object_release(round.gather->edges[i].source);
@@ -55,6 +55,6 @@ int broadcast(lua_State *L) {
     apply_policy(L, handle_adopt_future(handle, round.model), POLICY_ABORT, admission);
   object_release(round.model);
   if (admission != ADMITTED) object_release(round.gather);
-  handle_adopt(L, handle, admission == ADMITTED ? round.gather : NULL);
+  handle_adopt(L, handle, admission == ADMITTED ? round.gather : nullptr);
   return 1;
 }

@@ -53,17 +53,14 @@ static bool is_settled(lua_State *L) {
 }
 
 /* Anyone may resume the coroutine. If that came before `dispatch`, it must not do so again. */
-static int go_on_awaiting(lua_State *L, int status, lua_KContext ticket) {
-  (void)status;
+static int go_on_awaiting(lua_State *L, int, lua_KContext ticket) {
   lua_settop(L, COROUTINE);
   if (!is_settled(L)) return lua_yieldk(L, 0, ticket, go_on_awaiting);
   mailbox_mute(L, MAILBOX, ticket, COROUTINE);
   return end_await(L);
 }
 
-static int suspend(lua_State *L, int status, lua_KContext unused) {
-  (void)status;
-  (void)unused;
+static int suspend(lua_State *L, int, lua_KContext) {
   if (is_settled(L)) return end_await(L);
   push_callbacks(L, codec_of(L));
   lua_copy(L, -1, MAILBOX);
@@ -105,5 +102,5 @@ static int await(lua_State *L) {
   return suspend(L, LUA_OK, 0);
 }
 
-const luaL_Reg callback_functions[] = {{"callbacks", callbacks}, {NULL, NULL}};
-const luaL_Reg callback_methods[] = {{"on_done", on_done}, {"await", await}, {NULL, NULL}};
+const luaL_Reg callback_functions[] = {{"callbacks", callbacks}, {nullptr, nullptr}};
+const luaL_Reg callback_methods[] = {{"on_done", on_done}, {"await", await}, {nullptr, nullptr}};

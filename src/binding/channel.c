@@ -3,7 +3,7 @@
 #include "binding/binding.h"
 #include "transfer/transfer.h"
 
-#define DEFAULT_CAPACITY 1024
+constexpr int DEFAULT_CAPACITY = 1024;
 
 static int new_channel(lua_State *L) {
   size_t capacity = lua_isnoneornil(L, 1) ? DEFAULT_CAPACITY : check_capacity(L, 1, "the capacity");
@@ -18,7 +18,7 @@ static int send(lua_State *L) {
   if (lua_isnoneornil(L, 2))
     raise_usage(L, "send: nil cannot be sent, since it is how receive says that nothing came");
   struct wait wait = interrupt_wait(interpreter_at(handle), check_deadline(L, 3));
-  struct message message = {0};
+  struct message message = {};
   transfer_encode(L, handle->codec, &(struct encoding){.first = 2, .count = 1, .noun = "value"},
                   &message);
   enum channel_result result = channel_send(handle->object, &message, &wait);
@@ -33,7 +33,7 @@ static int send(lua_State *L) {
   return 2;
 }
 
-/* Pushes the value and returns its case, or pushes nil and the reason and returns NULL. */
+/* Pushes the value and returns its case, or pushes nil and the reason and returns null. */
 static const struct channel_case *receive_from(lua_State *L, struct interpreter *interpreter,
                                                struct channel_case *cases, size_t count,
                                                int64_t deadline) {
@@ -48,7 +48,7 @@ static const struct channel_case *receive_from(lua_State *L, struct interpreter 
   if (result == CHANNEL_INTERRUPTED) interrupt_raise(L, interpreter);
   lua_pushnil(L);
   lua_pushstring(L, result == CHANNEL_CLOSED ? "closed" : "timeout");
-  return NULL;
+  return nullptr;
 }
 
 static int receive(lua_State *L) {
@@ -120,7 +120,7 @@ static int channel_tostring(lua_State *L) {
 }
 
 const luaL_Reg channel_functions[] = {
-    {"channel", new_channel}, {"select", select_channel}, {NULL, NULL}};
+    {"channel", new_channel}, {"select", select_channel}, {nullptr, nullptr}};
 
 const luaL_Reg channel_methods[] = {{"send", send},
                                     {"receive", receive},
@@ -129,4 +129,4 @@ const luaL_Reg channel_methods[] = {{"send", send},
                                     {"__close", close_channel},
                                     {"__len", length},
                                     {"__tostring", channel_tostring},
-                                    {NULL, NULL}};
+                                    {nullptr, nullptr}};

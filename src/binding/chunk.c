@@ -58,8 +58,8 @@ static void pack_results(lua_State *L, int count) {
 }
 
 /* For a call that did not return exactly one value. Returns whether the item has succeeded. */
-static OUT_OF_LINE bool end_otherwise(lua_State *L, const struct chunk *chunk, int position,
-                                      int status) {
+[[gnu::noinline]] static bool end_otherwise(lua_State *L, const struct chunk *chunk, int position,
+                                            int status) {
   if (activation_is_stopping(chunk->interpreter)) raise_top(L);
   int top = BEFORE_ITEMS + chunk->count;
   bool succeeded = status == LUA_OK;
@@ -192,7 +192,7 @@ static int run_chunk(lua_State *L) {
   struct interpreter *interpreter = interpreter_of(L);
   struct chunk chunk = {.interpreter = interpreter,
                         .count = lua_gettop(L) - BEFORE_ITEMS,
-                        .cursor = lua_isnoneornil(L, CURSOR) ? NULL : check_counter(L, CURSOR),
+                        .cursor = lua_isnoneornil(L, CURSOR) ? nullptr : check_counter(L, CURSOR),
                         .shares = luaL_checkinteger(L, SHARES),
                         .keeps_all = lua_toboolean(L, IS_LAZY),
                         .keep_going = lua_toboolean(L, KEEP_GOING)};
@@ -237,4 +237,4 @@ static int confine_exit(lua_State *L) {
 const luaL_Reg chunk_functions[] = {{"run_chunk", run_chunk},
                                     {"open_chunk", open_chunk},
                                     {"confine_exit", confine_exit},
-                                    {NULL, NULL}};
+                                    {nullptr, nullptr}};

@@ -29,8 +29,8 @@ static bool can_common_stand_in(const struct pool *pool) {
          setup->memory_limit == 0;
 }
 
-static OUT_OF_LINE enum admission attach_to_common(lua_State *L, const struct handle *source,
-                                                   struct task *task) {
+[[gnu::noinline]] static enum admission attach_to_common(lua_State *L, const struct handle *source,
+                                                         struct task *task) {
   struct interpreter *interpreter = interpreter_at(source);
   if (!task_redirect(task, push_common_pool(L, interpreter))) raise_out_of_memory(L);
   enum admission admission = stage_attach(task, source->object, interpreter->worker);
@@ -38,7 +38,7 @@ static OUT_OF_LINE enum admission attach_to_common(lua_State *L, const struct ha
   return admission;
 }
 
-static FLATTENED int add_stage(lua_State *L, enum task_stage stage) {
+[[gnu::flatten]] static int add_stage(lua_State *L, enum task_stage stage) {
   const struct handle *handle = check_self_handle(L, OBJECT_FUTURE);
   lua_settop(L, 3);
   struct target target = choose_target(L, handle);
@@ -67,7 +67,7 @@ static struct gather *push_gather(lua_State *L, enum gather_kind kind, size_t co
   return gather;
 }
 
-static FLATTENED int timeout(lua_State *L) {
+[[gnu::flatten]] static int timeout(lua_State *L) {
   struct future *source = check_self(L, OBJECT_FUTURE);
   int64_t limit = check_seconds(L, 2, "the timeout");
   if (limit == NEVER) {
@@ -88,7 +88,7 @@ static size_t check_list(lua_State *L) {
   if (!lua_istable(L, 1)) raise_bad_value(L, 1, "the futures", "a list");
   size_t count = lua_rawlen(L, 1);
   size_t entries = 0;
-  for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) entries += handle_test(L, -1) != NULL;
+  for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) entries += handle_test(L, -1) != nullptr;
   return entries > count ? count + 1 : count; /* a hole or a stray key is then found as a nil */
 }
 
@@ -124,7 +124,7 @@ static int combine(lua_State *L, enum gather_kind kind) {
   }
   struct gather *gather = push_gather(L, kind, count);
   for (size_t i = 0; i < count; i++, lua_pop(L, 1)) gather->edges[i].source = push_entry(L, i);
-  struct pool *pool = count > 0 ? gather->edges[count - 1].source->pool : NULL;
+  struct pool *pool = count > 0 ? gather->edges[count - 1].source->pool : nullptr;
   if (pool) pool_expect_result(pool); /* a wait for the gather knows of no pool */
   gather_start(gather);
   return 1;
@@ -137,10 +137,10 @@ static int any(lua_State *L) { return combine(L, GATHER_ANY); }
 static int race(lua_State *L) { return combine(L, GATHER_RACE); }
 
 const luaL_Reg combine_functions[] = {
-    {"all", all}, {"any", any}, {"race", race}, {"watch_all", watch_all}, {NULL, NULL}};
+    {"all", all}, {"any", any}, {"race", race}, {"watch_all", watch_all}, {nullptr, nullptr}};
 
 const luaL_Reg combine_methods[] = {{"and_then", and_then},
                                     {"catch", catch_error},
                                     {"finally", finally},
                                     {"timeout", timeout},
-                                    {NULL, NULL}};
+                                    {nullptr, nullptr}};

@@ -9,8 +9,8 @@
 #include "core/channel.h"
 #include "transfer/transfer.h"
 
-#define READ_SIZE ((size_t)256 << 10)
-#define POLL_MILLISECONDS 40
+constexpr size_t READ_SIZE = 256 << 10;
+constexpr int POLL_MILLISECONDS = 40;
 
 /* Returns a descriptor of stdin that no child inherits. Children get nothing, and cannot eat items.
  */
@@ -59,7 +59,7 @@ static int next_line(lua_State *L) {
   size_t size;
   const char *text = lua_tolstring(L, lua_upvalueindex(1), &size);
   size_t at = (size_t)lua_tointeger(L, lua_upvalueindex(2));
-  const char *end = at < size ? memchr(text + at, '\n', size - at) : NULL;
+  const char *end = at < size ? memchr(text + at, '\n', size - at) : nullptr;
   if (!end) return 0;
   lua_pushinteger(L, end + 1 - text);
   lua_replace(L, lua_upvalueindex(2));
@@ -86,7 +86,7 @@ static int error_message(lua_State *L) {
 }
 
 static int note_ctrl_c(lua_State *L) {
-  const char *message = lua_type(L, 1) == LUA_TSTRING ? lua_tostring(L, 1) : NULL;
+  const char *message = lua_type(L, 1) == LUA_TSTRING ? lua_tostring(L, 1) : nullptr;
   lua_pushboolean(L, interrupt_note_ctrl_c(interpreter_of(L), message));
   return 1;
 }
@@ -94,11 +94,11 @@ static int note_ctrl_c(lua_State *L) {
 /* Empties a channel of strings, and returns them as lines. */
 static int take_lines(lua_State *L) {
   const struct handle *handle = check_self_handle(L, OBJECT_CHANNEL);
-  struct buffer lines = {0};
+  struct buffer lines = {};
   for (size_t left = channel_length(handle->object), chosen; left > 0; left--) {
     struct message message;
     struct channel_case only = {.channel = handle->object};
-    if (channel_receive(&only, 1, &(struct wait){0}, &message, &chosen) != CHANNEL_DONE) break;
+    if (channel_receive(&only, 1, &(struct wait){}, &message, &chosen) != CHANNEL_DONE) break;
     if (transfer_add_first_string(&lines, &message)) buffer_add_text(&lines, "\n");
     message_clear(&message);
   }
@@ -119,8 +119,7 @@ static int finish_pools(lua_State *L) {
 }
 
 /* A shell only stops its loop if the command has died of the signal. */
-static int die_of_ctrl_c(lua_State *L) {
-  (void)L;
+static int die_of_ctrl_c(lua_State *) {
   fflush(stdout);
   signal(SIGINT, SIG_DFL);
   raise(SIGINT);
@@ -132,4 +131,4 @@ const luaL_Reg command_functions[] = {
     {"take_lines", take_lines},       {"die_of_ctrl_c", die_of_ctrl_c},
     {"span_lines", span_lines},       {"note_ctrl_c", note_ctrl_c},
     {"finish_pools", finish_pools},   {"each_line", each_line},
-    {"error_message", error_message}, {NULL, NULL}};
+    {"error_message", error_message}, {nullptr, nullptr}};

@@ -57,11 +57,11 @@ static int counter_tostring(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg counter_functions[] = {{"counter", new_counter}, {NULL, NULL}};
+const luaL_Reg counter_functions[] = {{"counter", new_counter}, {nullptr, nullptr}};
 
 const luaL_Reg counter_methods[] = {{"add", add},
                                     {"get", get},
                                     {"set", set},
                                     {"compare_and_set", compare_and_set},
                                     {"__tostring", counter_tostring},
-                                    {NULL, NULL}};
+                                    {nullptr, nullptr}};

@@ -11,7 +11,7 @@ static bool is_running_here(const struct interpreter *interpreter, const struct 
   if (future_status(future) == FUTURE_PENDING) return false;
   const struct activation *activation = interpreter->activation;
   while (activation && (const void *)activation->task != future) activation = activation->outer;
-  return activation != NULL;
+  return activation != nullptr;
 }
 
 static void check_join(lua_State *L, struct interpreter *interpreter, enum join_result result) {
@@ -46,14 +46,14 @@ static void push_timeout_error(lua_State *L, const struct handle *handle) {
   struct future *future = handle->object;
   const struct task *task = task_of(future);
   const struct pool *pool = future->pool;
-  lua_pushfstring(L, "not settled within %s s", luaL_tolstring(L, 2, NULL));
+  lua_pushfstring(L, "not settled within %s s", luaL_tolstring(L, 2, nullptr));
   error_make(L, handle->codec, FAILURE_TIMEOUT);
   if (task) set_string(L, "task", task_name(task));
   if (pool) set_string(L, "pool", pool->name);
 }
 
 /* Returns whether the future is done; if not, it has pushed the error. */
-static OUT_OF_LINE bool await_outcome(lua_State *L, const struct handle *handle) {
+[[gnu::noinline]] static bool await_outcome(lua_State *L, const struct handle *handle) {
   struct future *future = handle->object;
   if (!await(L, handle)) {
     push_timeout_error(L, handle);
@@ -79,7 +79,7 @@ static int push_results(lua_State *L, const struct handle *handle) {
   return transfer_decode(L, handle->codec, result, DECODE_RESULT);
 }
 
-FLATTENED int future_get(lua_State *L) {
+[[gnu::flatten]] int future_get(lua_State *L) {
   struct handle *handle = check_self_kind(L, OBJECT_FUTURE);
   bool is_first_use = handle->state == HANDLE_UNUSED;
   handle_object(L, handle);
@@ -113,7 +113,7 @@ static int wait(lua_State *L) {
 }
 
 static const char *status_name(const struct future *future) {
-  static const char *const names[] = {"pending", "running", "running",  NULL,
+  static const char *const names[] = {"pending", "running", "running",  nullptr,
                                       "done",    "failed",  "cancelled"};
   return names[future_await_claimant(future)];
 }
@@ -162,7 +162,7 @@ static const struct handle *check_promise(lua_State *L) {
 static int resolve(lua_State *L) {
   const struct handle *handle = check_promise(L);
   struct future *promise = handle->object;
-  struct message values = {0};
+  struct message values = {};
   struct encoding encoding = {
       .first = 2, .count = lua_gettop(L) - 1, .noun = "value", .is_numbered = true};
   transfer_encode(L, handle->codec, &encoding, &values);
@@ -176,7 +176,7 @@ static int fail(lua_State *L) {
   lua_settop(L, 2);
   error_wrap(L, handle->codec, 1);
   if (relay_of(promise)) error_set_origin(L, &promise->origin);
-  struct failure *failure = error_to_failure(L, handle->codec, NULL);
+  struct failure *failure = error_to_failure(L, handle->codec, nullptr);
   bool is_first = future_claim(promise);
   if (is_first) {
     future_set_failure(promise, FUTURE_FAILED, failure);
@@ -213,11 +213,11 @@ static int future_tostring(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg future_functions[] = {{"promise", new_promise}, {"help", help}, {NULL, NULL}};
+const luaL_Reg future_functions[] = {{"promise", new_promise}, {"help", help}, {nullptr, nullptr}};
 
 const luaL_Reg future_methods[] = {{"get", future_get}, {"result", result},
                                    {"wait", wait},      {"status", status},
                                    {"cancel", cancel},  {"interrupt", interrupt},
                                    {"delay", delay},    {"resolve", resolve},
                                    {"fail", fail},      {"__tostring", future_tostring},
-                                   {NULL, NULL}};
+                                   {nullptr, nullptr}};

@@ -6,7 +6,7 @@
 #include "core/mailbox.h"
 
 /* Lua does not shrink a table that has been emptied. */
-#define MOST_IDLE_TICKETS 4096
+constexpr int MOST_IDLE_TICKETS = 4096;
 
 static const char seal;
 
@@ -77,7 +77,7 @@ static void drop_entries(lua_State *L, struct mailbox_handle *handle) {
 static int close_mailbox(lua_State *L) {
   struct mailbox_handle *handle = check_handle(L, 1);
   struct mailbox *mailbox = handle->mailbox;
-  handle->mailbox = NULL;
+  handle->mailbox = nullptr;
   if (mailbox && handle->generation == process_generation()) mailbox_close(mailbox);
   drop_entries(L, handle);
   return 0;
@@ -110,10 +110,7 @@ lua_Integer watch_future(lua_State *L, int mailbox, int future, int tag) {
   return ticket;
 }
 
-static int do_nothing(lua_State *L) {
-  (void)L;
-  return 0;
-}
+static int do_nothing(lua_State *) { return 0; }
 
 void mailbox_mute(lua_State *L, int mailbox, lua_Integer ticket, int tag) {
   int top = lua_gettop(L);
@@ -186,9 +183,9 @@ static int descriptor(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg mailbox_functions[] = {{"mailbox", new_mailbox}, {NULL, NULL}};
+const luaL_Reg mailbox_functions[] = {{"mailbox", new_mailbox}, {nullptr, nullptr}};
 
 const luaL_Reg mailbox_methods[] = {{"watch", watch},         {"take", take},
                                     {"wait", wait},           {"descriptor", descriptor},
                                     {"close", close_mailbox}, {"__len", length},
-                                    {"__gc", close_mailbox},  {NULL, NULL}};
+                                    {"__gc", close_mailbox},  {nullptr, nullptr}};

@@ -1,8 +1,8 @@
 /* Opens "luapool.core". A state opens it once, however often package.loaded is rolled back. */
 #include "binding/binding.h"
 
-#define MOST_PARTS 3
-#define OTHER_FIELDS 4
+constexpr int MOST_PARTS = 3;
+constexpr int OTHER_FIELDS = 4;
 
 struct type {
   const char *name;
@@ -12,14 +12,14 @@ struct type {
 };
 
 static const struct type types[] = {
-    {"pool", OBJECT_POOL, NULL, {pool_methods, stats_methods, submit_methods}},
-    {"future", OBJECT_FUTURE, NULL, {future_methods, combine_methods, callback_methods}},
-    {"channel", OBJECT_CHANNEL, NULL, {channel_methods}},
-    {"counter", OBJECT_COUNTER, NULL, {counter_methods}},
-    {"store", OBJECT_STORE, NULL, {store_methods}},
-    {"array", OBJECT_ARRAY, NULL, {array_methods}},
-    {"share", OBJECT_SHARE, NULL, {share_methods}},
-    {"internal", OBJECT_INTERNAL, NULL, {NULL}},
+    {"pool", OBJECT_POOL, nullptr, {pool_methods, stats_methods, submit_methods}},
+    {"future", OBJECT_FUTURE, nullptr, {future_methods, combine_methods, callback_methods}},
+    {"channel", OBJECT_CHANNEL, nullptr, {channel_methods}},
+    {"counter", OBJECT_COUNTER, nullptr, {counter_methods}},
+    {"store", OBJECT_STORE, nullptr, {store_methods}},
+    {"array", OBJECT_ARRAY, nullptr, {array_methods}},
+    {"share", OBJECT_SHARE, nullptr, {share_methods}},
+    {"internal", OBJECT_INTERNAL, nullptr, {nullptr}},
     {"view", OBJECT_INTERNAL, VIEW_TYPE, {view_methods, submit_methods}},
     {"task", OBJECT_INTERNAL, REJECTED_TYPE, {rejected_methods}},
     {"mailbox", OBJECT_INTERNAL, MAILBOX_TYPE, {mailbox_methods}}};
@@ -34,11 +34,11 @@ static const luaL_Reg *const function_lists[] = {basic_functions,       pool_fun
                                                  share_functions,       stats_functions,
                                                  supervision_functions, trace_functions,
                                                  command_functions,     relay_functions,
-                                                 chunk_functions,       NULL};
+                                                 chunk_functions,       nullptr};
 
 static const char *name_in(const luaL_Reg *list, lua_CFunction function) {
   while (list && list->name && list->func != function) list++;
-  return list ? list->name : NULL;
+  return list ? list->name : nullptr;
 }
 
 /* Tables are made at their full size: growing them took a tenth of a worker's start. */
@@ -51,7 +51,7 @@ static int count_entries(const luaL_Reg *const *lists, size_t most_lists) {
 }
 
 const char *binding_name_of(lua_CFunction function) {
-  const char *name = NULL;
+  const char *name = nullptr;
   for (const luaL_Reg *const *list = function_lists; !name && *list; list++)
     name = name_in(*list, function);
   for (size_t i = 0; !name && i < sizeof types / sizeof *types * MOST_PARTS; i++) {
@@ -108,7 +108,7 @@ static void add_methods(lua_State *L, const luaL_Reg *list) {
 
 static void push_metatable(lua_State *L, const struct codec *codec, const struct type *type) {
   static const luaL_Reg handle_metamethods[] = {
-      {"__gc", handle_finalize}, {"__eq", handle_equals}, {NULL, NULL}};
+      {"__gc", handle_finalize}, {"__eq", handle_equals}, {nullptr, nullptr}};
   if (type->registry_name) {
     luaL_newmetatable(L, type->registry_name);
   } else {
@@ -163,7 +163,7 @@ static void push_new_module(lua_State *L, const struct codec *codec) {
   lua_setfield(L, -2, "methods");
 }
 
-__attribute__((visibility("default"))) int luaopen_luapool_core(lua_State *L) {
+[[gnu::visibility("default")]] int luaopen_luapool_core(lua_State *L) {
   static const char module_key;
   luaL_checkversion(L);
   const struct interpreter *interpreter = interpreter_open(L);

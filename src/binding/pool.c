@@ -3,8 +3,8 @@
 #include "binding/rejection.h"
 #include "core/worker.h"
 
-#define PATIENCE_ON_ERROR (5 * SECOND)
-#define PATIENCE_ON_CTRL_C (100 * MILLISECOND)
+constexpr int64_t PATIENCE_ON_ERROR = 5 * SECOND;
+constexpr int64_t PATIENCE_ON_CTRL_C = 100 * MILLISECOND;
 
 static int prestart(lua_State *L) {
   lua_pushinteger(L, pool_prestart(check_self(L, OBJECT_POOL)));
@@ -35,7 +35,7 @@ static int list_stopped(lua_State *L) {
 }
 
 static int shutdown_now(lua_State *L) {
-  struct buffer list = {0};
+  struct buffer list = {};
   pool_shutdown_now(check_self(L, OBJECT_POOL), &list);
   lua_pushcfunction(L, list_stopped);
   lua_pushlightuserdata(L, &list);
@@ -80,7 +80,7 @@ static bool await_end(lua_State *L, const struct handle *handle, int64_t timeout
 }
 
 static void stop_and_log(struct pool *pool, const char *reason) {
-  size_t count = pool_shutdown_now(pool, NULL);
+  size_t count = pool_shutdown_now(pool, nullptr);
   if (count == 0) return;
   log_format(LOG_WARN, "pool %s: cancelled %zu task%s %s", pool->name, count, count == 1 ? "" : "s",
              reason);
@@ -105,7 +105,7 @@ static int close_scope(lua_State *L) {
   if (!handle || !handle->object || handle->generation != process_generation()) return 0;
   struct interpreter *interpreter = interpreter_at(handle);
   bool has_error = !lua_isnoneornil(L, 2);
-  interrupt_note_ctrl_c(interpreter, lua_type(L, 2) == LUA_TSTRING ? lua_tostring(L, 2) : NULL);
+  interrupt_note_ctrl_c(interpreter, lua_type(L, 2) == LUA_TSTRING ? lua_tostring(L, 2) : nullptr);
   int64_t interrupted_at =
       has_error && !interpreter->engine ? interpreter->host->interrupted_at : 0;
   if (interrupted_at != 0) {
@@ -132,7 +132,7 @@ static int add_if_live(lua_State *L) {
 static int list_pools(lua_State *L) {
   bool with_remembered = lua_isboolean(L, 1) && lua_toboolean(L, 1);
   lua_newtable(L);
-  for (struct pool *pool = host_next_pool(NULL); pool; pool = host_next_pool(pool)) {
+  for (struct pool *pool = host_next_pool(nullptr); pool; pool = host_next_pool(pool)) {
     lua_pushcfunction(L, add_if_live);
     lua_pushvalue(L, -2);
     lua_pushlightuserdata(L, pool);
@@ -157,14 +157,10 @@ static int pool_name(lua_State *L) {
 const luaL_Reg pool_functions[] = {{"pools", list_pools},
                                    {"pool_name", pool_name},
                                    {"remember_pools", remember_pools},
-                                   {NULL, NULL}};
+                                   {nullptr, nullptr}};
 
-const luaL_Reg pool_methods[] = {{"prestart", prestart},
-                                 {"state", state},
-                                 {"shutdown", shutdown},
-                                 {"shutdown_now", shutdown_now},
-                                 {"wait_idle", wait_idle},
-                                 {"await_termination", await_termination},
-                                 {"close", close_pool},
-                                 {"__close", close_scope},
-                                 {NULL, NULL}};
+const luaL_Reg pool_methods[] = {{"prestart", prestart},   {"state", state},
+                                 {"shutdown", shutdown},   {"shutdown_now", shutdown_now},
+                                 {"wait_idle", wait_idle}, {"await_termination", await_termination},
+                                 {"close", close_pool},    {"__close", close_scope},
+                                 {nullptr, nullptr}};

@@ -99,7 +99,7 @@ static int forward_elsewhere(lua_State *L, struct rejected *rejected) {
   lua_call(L, 2 + driver_push_call(L, codec_of(L), task, CALL_COPY), 1);
   struct future *future = check_object(L, -1, OBJECT_FUTURE, "what __forward returns");
   rejected->is_decided = true;
-  if (future_advance(&task->future, REACH_UNSTARTED, FUTURE_FOLLOWING, NULL)) {
+  if (future_advance(&task->future, REACH_UNSTARTED, FUTURE_FOLLOWING, nullptr)) {
     if (task->uses_timer) timer_disarm(&task->timer);
     stage_follow(task, object_retain(future));
   } else {
@@ -176,7 +176,7 @@ static int rejected_tostring(lua_State *L) {
 
 static int apply_named_policy(lua_State *L) {
   struct rejected *rejected = check_undecided(L);
-  enum policy policy = luaL_checkoption(L, 2, NULL, policy_names);
+  enum policy policy = luaL_checkoption(L, 2, nullptr, policy_names);
   const struct setup *setup = rejected->task->future.pool->traits.setup;
   if (policy == POLICY_CALLER_RUNS && setup->has_init) raise_usage(L, CALLER_RUNS_WITH_INIT);
   apply_policy(L, decide(rejected), policy, rejected->refusal);
@@ -193,7 +193,7 @@ static int log_rejection(lua_State *L) {
 }
 
 const luaL_Reg rejection_functions[] = {
-    {"apply_policy", apply_named_policy}, {"log_rejection", log_rejection}, {NULL, NULL}};
+    {"apply_policy", apply_named_policy}, {"log_rejection", log_rejection}, {nullptr, nullptr}};
 
 const luaL_Reg rejected_methods[] = {{"forward", forward},
                                      {"run", run},
@@ -202,4 +202,4 @@ const luaL_Reg rejected_methods[] = {{"forward", forward},
                                      {"unpack", unpack},
                                      {"__index", get_field},
                                      {"__tostring", rejected_tostring},
-                                     {NULL, NULL}};
+                                     {nullptr, nullptr}};

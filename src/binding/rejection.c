@@ -8,7 +8,7 @@
 #include "transfer/transfer.h"
 
 const char *const policy_names[] = {"abort",   "block",          "caller_runs",
-                                    "discard", "discard_oldest", NULL};
+                                    "discard", "discard_oldest", nullptr};
 
 /* A pool handle's user value. */
 enum { KNOWN_PACKED = 1, KNOWN_FUNCTION };
@@ -61,7 +61,7 @@ void push_refusal(lua_State *L, struct task *task, enum admission refusal) {
   push_rejection(L, task, message);
 }
 
-static _Noreturn void raise_refusal(lua_State *L, struct task *task, enum admission refusal) {
+[[noreturn]] static void raise_refusal(lua_State *L, struct task *task, enum admission refusal) {
   push_refusal(L, task, refusal);
   raise_top(L);
 }
@@ -86,7 +86,7 @@ static void run_in_host(lua_State *L, struct task *task) {
     lua_pushcfunction(L, library_exit);
     lua_setfield(L, top + 2, "exit");
   }
-  run_now(L, task, NULL);
+  run_now(L, task, nullptr);
   if (has_exit) lua_setfield(L, top + 2, "exit");
   lua_settop(L, top);
 }
@@ -94,7 +94,7 @@ static void run_in_host(lua_State *L, struct task *task) {
 void run_in_caller(lua_State *L, struct task *task) {
   struct worker *worker = interpreter_of(L)->worker;
   check_nesting(L, task, worker);
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   if (interpreter_of(L)->engine) {
     run_now(L, task, worker);
     return;
@@ -119,7 +119,7 @@ bool wait_for_room(lua_State *L, struct task *task, int64_t deadline) {
     task->takes_slot = false; /* a chain of tasks that each submit the next must not overflow */
     admission = pool_offer(pool, task, worker);
   } else if (would_wait_for_itself) {
-    luaL_checkstack(L, LUA_MINSTACK, NULL);
+    luaL_checkstack(L, LUA_MINSTACK, nullptr);
     admission = pool_run_on_own_worker(worker, task, L);
   } else {
     struct wait wait = interrupt_wait(interpreter, deadline);
@@ -139,7 +139,7 @@ static void discard_oldest(lua_State *L, struct task *task) {
   enum admission admission = REFUSED_FULL;
   for (bool had_oldest = true; admission == REFUSED_FULL && had_oldest;) {
     struct task *oldest = pool_oldest(pool);
-    had_oldest = oldest != NULL;
+    had_oldest = oldest != nullptr;
     if (oldest) discard_task(oldest, "discarded to make room for a newer task");
     object_release(oldest);
     admission = pool_offer(pool, task, worker);
@@ -148,8 +148,8 @@ static void discard_oldest(lua_State *L, struct task *task) {
   if (admission == REFUSED_FULL) discard_task(task, "discarded: the pool was full");
 }
 
-OUT_OF_LINE void apply_policy(lua_State *L, struct task *task, enum policy policy,
-                              enum admission refusal) {
+[[gnu::noinline]] void apply_policy(lua_State *L, struct task *task, enum policy policy,
+                                    enum admission refusal) {
   if (refusal == REFUSED_SHUTDOWN) raise_refusal(L, task, refusal);
   switch (policy) {
     case POLICY_BLOCK: wait_for_room(L, task, NEVER); break;
@@ -169,7 +169,7 @@ static int encode_handler(lua_State *L) {
 /* For a handler that cannot be copied, other states get the reason. */
 void push_packed_handler(lua_State *L, int index, const struct pool *pool) {
   struct codec *codec = codec_of(L);
-  struct message message = {0};
+  struct message message = {};
   void **keeper = keeper_new(L);
   int top = lua_gettop(L);
   lua_pushcfunction(L, encode_handler);
@@ -260,10 +260,10 @@ static void reject_by_handler(lua_State *L, struct handling *handling) {
   if (status != LUA_OK) raise_top(L);
 }
 
-OUT_OF_LINE bool reject(lua_State *L, struct task *task, enum admission refusal) {
+[[gnu::noinline]] bool reject(lua_State *L, struct task *task, enum admission refusal) {
   struct pool *pool = task->future.pool;
   int top = lua_gettop(L);
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   if (task_was_forwarded_by(task, pool)) refuse_ring(L, task);
   struct pool_config config = pool_count_rejection(pool);
   if (config.handler) {
@@ -272,5 +272,5 @@ OUT_OF_LINE bool reject(lua_State *L, struct task *task, enum admission refusal)
     apply_policy(L, task, config.policy, refusal);
   }
   lua_settop(L, top);
-  return config.handler != NULL;
+  return config.handler != nullptr;
 }

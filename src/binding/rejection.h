@@ -15,7 +15,7 @@ enum policy {
 #define CALLER_RUNS_WITH_INIT \
   "on_reject \"caller_runs\" cannot go with init, which the calling thread has not run"
 
-extern const char *const policy_names[]; /* of all but the last; ends with NULL */
+extern const char *const policy_names[]; /* of all but the last; ends with null */
 
 /* Applies the pool's `on_reject`. The caller keeps the task alive, also if these raise. The first
  * returns whether a handler has seen the task. */

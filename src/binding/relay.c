@@ -13,14 +13,14 @@
 
 /* A register is a store of relays by ticket. It keeps them for their owner, who then needs no
  * handle to each. */
-#define TICKET_KEY(ticket) integer_key((char[INTEGER_KEY_SIZE]){0}, ticket)
+#define TICKET_KEY(ticket) integer_key((char[INTEGER_KEY_SIZE]){}, ticket)
 
 static bool enter(struct store *store, struct relay *relay) {
   struct store_key key = TICKET_KEY(relay->ticket);
-  struct message handle = {0};
+  struct message handle = {};
   transfer_handle(&handle, relay);
   struct store_entry *entry = store_entry_new(key, &handle);
-  return entry && store_set(store, key, entry, NULL);
+  return entry && store_set(store, key, entry, nullptr);
 }
 
 /* Takes a share of `function(ticket, interrupts)`, which says whether the work was stopped; a
@@ -37,14 +37,14 @@ static int new_relay(lua_State *L) {
   struct handle *handle = handle_new(L, codec, OBJECT_FUTURE);
   struct relay *relay =
       handle_adopt_future(handle, allocated(L, relay_new(canceller->object, ticket)));
-  relay->future.context = object_retain(codec->task ? codec->task->future.context : NULL);
+  relay->future.context = object_retain(codec->task ? codec->task->future.context : nullptr);
   find_origin(L, &relay->future.origin);
-  struct message message = {0};
+  struct message message = {};
   transfer_encode(L, codec, &encoding, &message);
   bool is_entered = enter(store, relay);
-  if (is_entered && channel_send(channel, &message, &(struct wait){0}) == CHANNEL_DONE) return 1;
+  if (is_entered && channel_send(channel, &message, &(struct wait){}) == CHANNEL_DONE) return 1;
   message_clear(&message);
-  store_set(store, TICKET_KEY(ticket), NULL, NULL);
+  store_set(store, TICKET_KEY(ticket), nullptr, nullptr);
   if (!is_entered) raise_out_of_memory(L);
   error_raise(L, codec, FAILURE_REJECTED, "the pool has been closed, and accepts no more tasks");
 }
@@ -53,7 +53,7 @@ static int new_relay(lua_State *L) {
 static int resolve_relay(lua_State *L) {
   const struct handle *handle = check_self_handle(L, OBJECT_STORE);
   struct store_key key = TICKET_KEY(luaL_checkinteger(L, 2));
-  struct message results = {0};
+  struct message results = {};
   struct encoding encoding = {.first = 3, .count = lua_gettop(L) - 2, .noun = "result"};
   transfer_encode(L, handle->codec, &encoding, &results);
   struct store_entry *entry = store_take(handle->object, key);
@@ -78,7 +78,7 @@ static struct relay *push_relay(lua_State *L, struct future *future) {
 
 bool cancel_anywhere(lua_State *L, struct future *future, bool interrupts) {
   bool may_be_relayed = relay_of(future) || future_status(future) == FUTURE_FOLLOWING;
-  struct relay *relay = may_be_relayed ? push_relay(L, future) : NULL;
+  struct relay *relay = may_be_relayed ? push_relay(L, future) : nullptr;
   if (!relay) return future_cancel(future, interrupts);
   if (future_is_settled(&relay->future)) return false;
   shared_push(L, codec_of(L), relay->canceller);
@@ -92,7 +92,7 @@ bool cancel_anywhere(lua_State *L, struct future *future, bool interrupts) {
 /* Settles a relay as cancelled, for its owner. Takes it, a kind and a message. */
 static int cancel_relay(lua_State *L) {
   struct future *future = check_self(L, OBJECT_FUTURE);
-  enum failure_kind kind = luaL_checkoption(L, 2, NULL, failure_kind_names);
+  enum failure_kind kind = luaL_checkoption(L, 2, nullptr, failure_kind_names);
   lua_pushboolean(
       L, relay_of(future) && future_abort(future, FUTURE_CANCELLED, kind, luaL_checkstring(L, 3)));
   return 1;
@@ -125,4 +125,4 @@ static int hand_over(lua_State *L) {
 
 const luaL_Reg relay_functions[] = {
     {"relay", new_relay}, {"resolve_relay", resolve_relay}, {"cancel_relay", cancel_relay},
-    {"report", report},   {"hand_over", hand_over},         {NULL, NULL}};
+    {"report", report},   {"hand_over", hand_over},         {nullptr, nullptr}};

@@ -8,8 +8,8 @@
 #include "transfer/search_path.h"
 #include "transfer/transfer.h"
 
-#define DEFAULT_CAPACITY 1024
-#define DEFAULT_KEEP_ALIVE (60 * SECOND)
+constexpr int DEFAULT_CAPACITY = 1024;
+constexpr int64_t DEFAULT_KEEP_ALIVE = 60 * SECOND;
 
 /* The options that a call gave, as a configuration and a mask of its fields. */
 struct change {
@@ -32,12 +32,12 @@ static int to_thread_count(lua_State *L, const char *name) {
 
 static void read_policy(lua_State *L, struct change *change) {
   if (lua_type(L, -1) == LUA_TSTRING) {
-    change->config.policy = luaL_checkoption(L, -1, NULL, policy_names);
+    change->config.policy = luaL_checkoption(L, -1, nullptr, policy_names);
     return;
   }
   change->handler = lua_gettop(L);
   const struct handle *pool = handle_test(L, 1);
-  push_packed_handler(L, change->handler, pool ? pool->object : NULL);
+  push_packed_handler(L, change->handler, pool ? pool->object : nullptr);
   change->config.policy = POLICY_HANDLER;
   change->config.handler = keeper_object(L, -1);
 }
@@ -58,10 +58,10 @@ static void read_supervision(lua_State *L, int options, struct change *change) {
 }
 
 static struct change read_change(lua_State *L, int options) {
-  struct change change = {0};
+  struct change change = {};
   struct pool_config *config = &change.config;
   luaL_checktype(L, options, LUA_TTABLE);
-  luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
+  luaL_checkstack(L, 2 * LUA_MINSTACK, nullptr);
   change.has_core = push_option(L, options, "core");
   if (change.has_core) config->core = to_thread_count(L, "core");
   change.has_max = push_option(L, options, "max");
@@ -101,7 +101,7 @@ static bool merge(struct pool_config *config, void *context) {
   return config->max >= 1 && config->core <= config->max;
 }
 
-static _Noreturn void refuse_sizes(lua_State *L, const struct pool_config *config) {
+[[noreturn]] static void refuse_sizes(lua_State *L, const struct pool_config *config) {
   raise_usage(L, "core (%d) cannot be above max (%d); set both, with core at most max",
               config->core, config->max);
 }
@@ -161,9 +161,9 @@ static lua_Integer read_number(lua_State *L, int options, const char *name) {
 
 /* Pushes a keeper of the setup. */
 static struct pool_traits push_traits(lua_State *L, int options) {
-  static const char *const worker_hooks[] = {"init", "on_exit", "before", "after", NULL};
-  static const char *const service_hooks[] = {"on_error", "on_terminated", "on_alert", NULL};
-  static const char *const factory[] = {"thread_factory", NULL};
+  static const char *const worker_hooks[] = {"init", "on_exit", "before", "after", nullptr};
+  static const char *const service_hooks[] = {"on_error", "on_terminated", "on_alert", nullptr};
+  static const char *const factory[] = {"thread_factory", nullptr};
   void **keeper = keeper_new(L);
   struct setup *setup = *keeper = allocated(L, setup_new(luaopen_luapool_core));
   setup->search_path = object_retain(search_path_current(L, codec_of(L)));
@@ -201,7 +201,7 @@ static int new_pool(lua_State *L) {
   if (!merge(&config, &change)) refuse_sizes(L, &config);
   struct pool_traits traits = push_traits(L, 1);
   check_policy(L, &change, traits.setup);
-  const char *name = push_option(L, 1, "name") ? luaL_checkstring(L, -1) : NULL;
+  const char *name = push_option(L, 1, "name") ? luaL_checkstring(L, -1) : nullptr;
   struct host *host = interpreter_host(L, interpreter);
   if (read_number(L, 1, "is_backstage")) host = host_backstage(host);
   if (!host) raise_usage(L, "cannot start a thread: the program is ending, or out of memory");
@@ -229,13 +229,13 @@ static int configure(lua_State *L) {
   return 0;
 }
 
-OUT_OF_LINE struct pool *push_common_pool(lua_State *L, struct interpreter *interpreter) {
+[[gnu::noinline]] struct pool *push_common_pool(lua_State *L, struct interpreter *interpreter) {
   void **keeper = keeper_new(L);
   *keeper = host_common_pool(interpreter_host(L, interpreter));
   if (*keeper) {
     handle_push(L, &interpreter->codec, *keeper);
     object_release(*keeper);
-    *keeper = NULL;
+    *keeper = nullptr;
   } else {
     lua_pushcfunction(L, new_pool);
     lua_newtable(L);
@@ -255,4 +255,4 @@ static int common(lua_State *L) {
 }
 
 const luaL_Reg setup_functions[] = {
-    {"new_pool", new_pool}, {"configure", configure}, {"common", common}, {NULL, NULL}};
+    {"new_pool", new_pool}, {"configure", configure}, {"common", common}, {nullptr, nullptr}};

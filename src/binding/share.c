@@ -7,7 +7,7 @@
 
 bool share_push(lua_State *L, struct encoding *encoding) {
   struct handle *handle = handle_new(L, codec_of(L), OBJECT_SHARE);
-  struct message message = {0};
+  struct message message = {};
   if (!transfer_encode(L, handle->codec, encoding, &message)) return false;
   handle_adopt(L, handle, parcel_new(&message));
   return true;
@@ -39,7 +39,7 @@ static int seal(lua_State *L) {
   struct encoding encoding = {.first = 1, .count = 1, .noun = luaL_checkstring(L, 2)};
   encoding.to_own_pool = pool && pool->object == pool->codec->own_pool;
   share_push(L, &encoding);
-  lua_pushstring(L, encoding.label ? encoding.label->text : NULL);
+  lua_pushstring(L, encoding.label ? encoding.label->text : nullptr);
   return 2;
 }
 
@@ -62,5 +62,5 @@ static int share_tostring(lua_State *L) {
 }
 
 const luaL_Reg share_functions[] = {
-    {"share", new_share}, {"seal", seal}, {"slice", slice}, {"unseal", unseal}, {NULL, NULL}};
-const luaL_Reg share_methods[] = {{"get", get}, {"__tostring", share_tostring}, {NULL, NULL}};
+    {"share", new_share}, {"seal", seal}, {"slice", slice}, {"unseal", unseal}, {nullptr, nullptr}};
+const luaL_Reg share_methods[] = {{"get", get}, {"__tostring", share_tostring}, {nullptr, nullptr}};

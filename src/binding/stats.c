@@ -2,7 +2,7 @@
 #include "binding/binding.h"
 #include "core/snapshot.h"
 
-#define SPARE_WORKERS 4
+constexpr int SPARE_WORKERS = 4;
 
 static struct pool_snapshot *push_snapshot(lua_State *L, struct pool *pool) {
   for (;; lua_pop(L, 1)) {
@@ -101,5 +101,6 @@ static int pool_tostring(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg stats_methods[] = {{"stats", stats}, {"__tostring", pool_tostring}, {NULL, NULL}};
-const luaL_Reg stats_functions[] = {{"observe", observe}, {NULL, NULL}};
+const luaL_Reg stats_methods[] = {
+    {"stats", stats}, {"__tostring", pool_tostring}, {nullptr, nullptr}};
+const luaL_Reg stats_functions[] = {{"observe", observe}, {nullptr, nullptr}};

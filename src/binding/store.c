@@ -67,7 +67,7 @@ static int decode_value(lua_State *L) {
   return transfer_decode(L, codec_find(L), &entry->value, DECODE_RESULT);
 }
 
-/* Pushes the entry's value, or nil for NULL; or returns false and pushes the error. */
+/* Pushes the entry's value, or nil for null; or returns false and pushes the error. */
 static bool push_value(lua_State *L, struct store_entry *entry) {
   if (!entry) {
     lua_pushnil(L);
@@ -79,8 +79,8 @@ static bool push_value(lua_State *L, struct store_entry *entry) {
 }
 
 static struct store_entry *make_entry(lua_State *L, struct store_key key, int index) {
-  if (lua_isnil(L, index)) return NULL;
-  struct message value = {0};
+  if (lua_isnil(L, index)) return nullptr;
+  struct message value = {};
   transfer_encode(L, codec_find(L), &(struct encoding){.first = index, .count = 1, .noun = "value"},
                   &value);
   return allocated(L, store_entry_new(key, &value));
@@ -102,7 +102,7 @@ static int set(lua_State *L) {
   luaL_Buffer buffer;
   lua_settop(L, 3);
   struct store_key key = check_key(L, &buffer);
-  store_set(store, key, make_entry(L, key, 3), NULL);
+  store_set(store, key, make_entry(L, key, 3), nullptr);
   return 0;
 }
 
@@ -155,7 +155,7 @@ static int fill_snapshot(lua_State *L) {
 }
 
 static int snapshot(lua_State *L) {
-  struct buffer list = {0};
+  struct buffer list = {};
   store_snapshot(check_self(L, OBJECT_STORE), &list);
   lua_pushcfunction(L, fill_snapshot);
   lua_pushlightuserdata(L, &list);
@@ -172,11 +172,11 @@ static int store_tostring(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg store_functions[] = {{"store", new_store}, {NULL, NULL}};
+const luaL_Reg store_functions[] = {{"store", new_store}, {nullptr, nullptr}};
 
 const luaL_Reg store_methods[] = {{"get", get},
                                   {"set", set},
                                   {"update", update},
                                   {"snapshot", snapshot},
                                   {"__tostring", store_tostring},
-                                  {NULL, NULL}};
+                                  {nullptr, nullptr}};

@@ -16,7 +16,7 @@
 
 #define A_TASK "a function, a table with __call or a name such as \"module.function\""
 
-static OUT_OF_LINE void check_task(lua_State *L, int index) {
+[[gnu::noinline]] static void check_task(lua_State *L, int index) {
   int type = lua_type(L, index);
   if (type == LUA_TFUNCTION) return;
   if (type != LUA_TSTRING) {
@@ -33,7 +33,7 @@ static OUT_OF_LINE void check_task(lua_State *L, int index) {
 struct task *make_task(lua_State *L, const struct target *target, int first, int last) {
   struct codec *codec = &target->interpreter->codec;
   const struct setup *setup = target->pool->traits.setup;
-  void *inherited = codec->task ? codec->task->future.context : NULL;
+  void *inherited = codec->task ? codec->task->future.context : nullptr;
   struct heading heading = {.pool = target->pool,
                             .options = target->options,
                             .context = target->context ? target->context : inherited};
@@ -72,7 +72,7 @@ int return_unused(lua_State *L) {
   return 1;
 }
 
-static FLATTENED int submit(lua_State *L) {
+[[gnu::flatten]] static int submit(lua_State *L) {
   struct target target = check_submitting_target(L);
   struct task *task = push_task(L, &target, 2, lua_gettop(L));
   enum admission admission = offer(&target, task);
@@ -133,7 +133,7 @@ static int invoke(lua_State *L) {
   return future_get(L);
 }
 
-static FLATTENED int fork_task(lua_State *L) {
+[[gnu::flatten]] static int fork_task(lua_State *L) {
   struct interpreter *interpreter = interpreter_of(L);
   struct worker *worker = interpreter->worker;
   if (!worker) {
@@ -146,7 +146,7 @@ static FLATTENED int fork_task(lua_State *L) {
   task_begin_waiting(task);
   task->takes_slot = false;
   enum admission admission =
-      worker ? worker_fork(worker, task) : pool_offer(target.pool, task, NULL);
+      worker ? worker_fork(worker, task) : pool_offer(target.pool, task, nullptr);
   if (admission != ADMITTED) apply_policy(L, task, POLICY_ABORT, admission);
   return return_unused(L);
 }
@@ -184,7 +184,7 @@ const luaL_Reg submit_functions[] = {{"describe_task", describe_task},
 
                                      {"fork", fork_task},
                                      {"submit_watched", submit_watched},
-                                     {NULL, NULL}};
+                                     {nullptr, nullptr}};
 
 const luaL_Reg submit_methods[] = {{"submit", submit},
                                    {"try_submit", try_submit},
@@ -194,4 +194,4 @@ const luaL_Reg submit_methods[] = {{"submit", submit},
                                    {"schedule", schedule},
                                    {"at_fixed_rate", at_fixed_rate},
                                    {"with_fixed_delay", with_fixed_delay},
-                                   {NULL, NULL}};
+                                   {nullptr, nullptr}};

@@ -78,8 +78,8 @@ static int resolve_file(lua_State *L) {
   struct stat status;
   const char *path = luaL_checkstring(L, 1);
   if (!realpath(path, resolved) || stat(resolved, &status) != 0) return 1;
-  lua_pushstring(L, S_ISREG(status.st_mode) ? resolved : NULL);
-  lua_pushstring(L, S_ISREG(status.st_mode) ? NULL : "it is not a regular file");
+  lua_pushstring(L, S_ISREG(status.st_mode) ? resolved : nullptr);
+  lua_pushstring(L, S_ISREG(status.st_mode) ? nullptr : "it is not a regular file");
   return 2;
 }
 
@@ -100,7 +100,7 @@ static int loosen(lua_State *L) {
 
 static int post_alert(lua_State *L) {
   const struct handle *handle = check_self_handle(L, OBJECT_POOL);
-  struct message alert = {0};
+  struct message alert = {};
   luaL_checktype(L, 2, LUA_TTABLE);
   transfer_encode(L, handle->codec, &(struct encoding){.first = 2, .count = 1, .noun = "the alert"},
                   &alert);
@@ -116,4 +116,4 @@ const luaL_Reg supervision_functions[] = {{"settings", settings},
                                           {"is_exiting", is_exiting},
                                           {"loosen", loosen},
                                           {"post_alert", post_alert},
-                                          {NULL, NULL}};
+                                          {nullptr, nullptr}};

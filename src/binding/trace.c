@@ -5,7 +5,7 @@
 #include "transfer/transfer.h"
 
 /* Tasks wait for a writer that is behind, but not for one that is stuck. */
-#define PATIENCE SECOND
+constexpr int64_t PATIENCE = SECOND;
 
 static struct {
   struct latch lock;
@@ -19,7 +19,7 @@ static struct {
 static void describe(struct buffer *record, const struct task *task, enum future_status status,
                      int64_t ended_at) {
   static const char *const statuses[] = {"done", "failed", "cancelled"};
-  const struct worker *worker = ended_at ? task->worker : NULL;
+  const struct worker *worker = ended_at ? task->worker : nullptr;
   int64_t started_at = ended_at ? task->started_at : platform_now();
   lua_Integer numbers[] = {worker ? (lua_Integer)worker->id : -(ended_at == 0), started_at,
                            ended_at ? ended_at - started_at : 0,
@@ -32,7 +32,7 @@ static void describe(struct buffer *record, const struct task *task, enum future
 }
 
 static void send(struct channel *channel, const struct buffer *record) {
-  struct message message = {0};
+  struct message message = {};
   struct wait wait = {.deadline = tracing.is_stuck ? 0 : platform_now() + PATIENCE};
   bool is_made = !record->failed && transfer_string(&message, record->bytes, record->size);
   enum channel_result result = is_made ? channel_send(channel, &message, &wait) : CHANNEL_NO_MEMORY;
@@ -60,8 +60,8 @@ static void trace_task(const struct task *task, enum future_status status, int64
 static int start_tracing(lua_State *L) {
   struct channel *channel = check_self(L, OBJECT_CHANNEL);
   if (tracing.generation != process_generation()) {
-    tracing.lock = (struct latch){0};
-    tracing.channel = NULL;
+    tracing.lock = (struct latch){};
+    tracing.channel = nullptr;
     tracing.generation = process_generation();
   }
   latch_close(&tracing.lock);
@@ -83,8 +83,8 @@ static int stop_tracing(lua_State *L) {
   bool is_current = tracing.channel == channel;
   lua_Integer dropped = is_current ? tracing.dropped : 0;
   if (is_current) {
-    tracing.channel = NULL;
-    current_tracer = NULL;
+    tracing.channel = nullptr;
+    current_tracer = nullptr;
   }
   latch_open(&tracing.lock);
   channel_close(channel);
@@ -94,4 +94,4 @@ static int stop_tracing(lua_State *L) {
 }
 
 const luaL_Reg trace_functions[] = {
-    {"start_tracing", start_tracing}, {"stop_tracing", stop_tracing}, {NULL, NULL}};
+    {"start_tracing", start_tracing}, {"stop_tracing", stop_tracing}, {nullptr, nullptr}};

@@ -19,7 +19,7 @@ static const char seal;
 bool test_target(lua_State *L, int index, struct target *target) {
   void *memory = lua_touserdata(L, index);
   size_t size = memory ? lua_rawlen(L, index) : 0;
-  const struct view *view = size == sizeof *view ? memory : NULL;
+  const struct view *view = size == sizeof *view ? memory : nullptr;
   if (view && view->seal != &seal) return false;
   const struct handle *handle = view ? view->pool : handle_in_userdata(memory, size);
   if (!handle || handle->kind != OBJECT_POOL) return false;
@@ -54,7 +54,7 @@ static int64_t optional_seconds(lua_State *L, int settings, const char *name) {
 }
 
 static void push_options(lua_State *L, int settings) {
-  static const struct object_type type = {0};
+  static const struct object_type type = {};
   size_t size = 0;
   lua_getfield(L, settings, "name");
   const char *name = lua_tolstring(L, -1, &size);
@@ -98,7 +98,7 @@ static int new_view(lua_State *L) {
   luaL_checktype(L, 2, LUA_TTABLE);
   lua_settop(L, 4);
   struct view *view = lua_newuserdatauv(L, sizeof *view, VIEW_CONTEXT);
-  view->seal = NULL;
+  view->seal = nullptr;
   view->identity = lua_isnil(L, 4) ? (lua_Integer)unique_number() : lua_tointeger(L, 4);
   lua_pushvalue(L, 1);
   view->pool = keep(L, VIEW_POOL);
@@ -134,7 +134,7 @@ static int view_transfer(lua_State *L) {
   lua_getiuservalue(L, 1, VIEW_POOL);
   lua_getiuservalue(L, 1, VIEW_SETTINGS);
   const struct context *context = check_self_target(L).context;
-  lua_pushstring(L, context ? context->text : NULL);
+  lua_pushstring(L, context ? context->text : nullptr);
   lua_pushinteger(L, view->identity);
   return 5;
 }
@@ -148,14 +148,15 @@ static int view_equals(lua_State *L) {
 
 static int view_tostring(lua_State *L) {
   struct target target = check_self_target(L);
-  const char *name = target.options ? target.options->name : NULL;
+  const char *name = target.options ? target.options->name : nullptr;
   lua_pushfstring(L, "luapool.view of pool %s%s%s", target.pool->name, name ? " for task " : "",
                   name ? name : "");
   return 1;
 }
 
-const luaL_Reg view_functions[] = {{"view", new_view}, {"view_parts", view_parts}, {NULL, NULL}};
+const luaL_Reg view_functions[] = {
+    {"view", new_view}, {"view_parts", view_parts}, {nullptr, nullptr}};
 const luaL_Reg view_methods[] = {{"__tostring", view_tostring},
                                  {"__transfer", view_transfer},
                                  {"__eq", view_equals},
-                                 {NULL, NULL}};
+                                 {nullptr, nullptr}};

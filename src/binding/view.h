@@ -8,7 +8,7 @@ struct target {
   struct pool *pool;
   struct task_options *options; /* both optional */
   struct context *context;
-  const struct origin *origin; /* NULL for the caller's line */
+  const struct origin *origin; /* null for the caller's line */
   bool has_any_input;          /* a stage's, which may name a module */
 };
 

@@ -4,13 +4,13 @@
 
 /* A blocked submitter lets about a sixteenth of a long queue drain, so that it is not woken for
  * every slot. The queue's turnover is taken from its oldest task's age. */
-#define SHORTEST_QUEUE_TO_DRAIN 64
-#define DRAINED_SHARE 16
-#define SHORTEST_DRAIN (50 * MICROSECOND)
-#define LONGEST_DRAIN MILLISECOND
+constexpr int SHORTEST_QUEUE_TO_DRAIN = 64;
+constexpr int DRAINED_SHARE = 16;
+constexpr int64_t SHORTEST_DRAIN = 50 * MICROSECOND;
+constexpr int64_t LONGEST_DRAIN = MILLISECOND;
 
 /* A stage that is queued quietly passes the tasks in the inbox. None has been there longer. */
-#define LONGEST_QUIET (50 * MICROSECOND)
+constexpr int64_t LONGEST_QUIET = 50 * MICROSECOND;
 
 static bool is_pending(const struct task *task) {
   return (atomic_load(&task->future.state) & FUTURE_STATUS_MASK) == FUTURE_PENDING;
@@ -83,8 +83,8 @@ static bool is_decided(struct pool *pool, void *context) {
   return offer->admission != REFUSED_FULL;
 }
 
-static OUT_OF_LINE enum admission offer_under_lock(struct pool *pool, struct task *task,
-                                                   const struct worker *submitter) {
+[[gnu::noinline]] static enum admission offer_under_lock(struct pool *pool, struct task *task,
+                                                         const struct worker *submitter) {
   struct offer offer = {task, submitter, REFUSED_FULL};
   pool_lock(pool);
   is_decided(pool, &offer);
@@ -152,7 +152,7 @@ enum admission pool_broadcast(struct pool *pool, const struct worker *submitter,
   pool_lock(pool);
   bool accepts = pool_accepts_from(pool, submitter);
   const struct edge *letters =
-      accepts ? prepare(context, (size_t)(pool->threads - pool->leaving)) : NULL;
+      accepts ? prepare(context, (size_t)(pool->threads - pool->leaving)) : nullptr;
   if (letters) mail_to_all(pool, letters);
   pool_unlock(pool);
   return letters ? ADMITTED : accepts ? REFUSED_FULL : REFUSED_SHUTDOWN;

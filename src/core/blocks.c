@@ -2,14 +2,14 @@
 
 #include "core/task.h"
 
-#define BLOCK_SIZE sizeof(struct task)
-#define MOST_SPARE_BLOCKS 1024
+constexpr size_t BLOCK_SIZE = sizeof(struct task);
+constexpr int MOST_SPARE_BLOCKS = 1024;
 
 void *block_take(struct spares *spares) {
   if (!spares) return memory_allocate(BLOCK_SIZE);
   void *block = spares->first ? spares_take(spares) : memory_allocate(BLOCK_SIZE);
-  if (!block) return NULL;
-  void *fresh = spares->first ? NULL : memory_allocate(BLOCK_SIZE);
+  if (!block) return nullptr;
+  void *fresh = spares->first ? nullptr : memory_allocate(BLOCK_SIZE);
   if (fresh) spares_add(spares, fresh);
   if (!spares->first) return block;
 #pragma GCC unroll 8
@@ -32,7 +32,7 @@ void blocks_free(struct spares *spares) {
 void *future_new(const struct future_type *type, size_t size, struct spares *spares) {
   bool is_oversized = size > BLOCK_SIZE;
   struct future *future = is_oversized ? memory_allocate(size) : block_take(spares);
-  if (!future) return NULL;
+  if (!future) return nullptr;
   future_init(memset(future, 0, size), type);
   future->is_oversized = is_oversized;
   return future;

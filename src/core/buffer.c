@@ -6,13 +6,13 @@
 #include "core/memory.h"
 
 /* Lets a few small writes follow a huge one without doubling it. */
-#define GROWTH_SLACK 256
+constexpr int GROWTH_SLACK = 256;
 
 bool buffer_grow(struct buffer *buffer, size_t extra) {
   if (buffer->failed) return false;
   size_t capacity = buffer->size + extra + GROWTH_SLACK;
   if (capacity < 2 * buffer->capacity) capacity = 2 * buffer->capacity;
-  char *bytes = memory_resize(buffer->on_heap ? buffer->bytes : NULL, capacity);
+  char *bytes = memory_resize(buffer->on_heap ? buffer->bytes : nullptr, capacity);
   if (!bytes) {
     buffer->failed = true;
     buffer->capacity = buffer->size;
@@ -27,13 +27,13 @@ bool buffer_grow(struct buffer *buffer, size_t extra) {
 
 void buffer_free(struct buffer *buffer) {
   if (buffer->on_heap) memory_free(buffer->bytes);
-  *buffer = (struct buffer){0};
+  *buffer = (struct buffer){};
 }
 
 void buffer_format(struct buffer *buffer, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+  size_t size = (size_t)vsnprintf(nullptr, 0, format, arguments) + 1;
   va_end(arguments);
   char *room = buffer_extend(buffer, size);
   if (!room) return;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
 
@@ -20,8 +19,7 @@ struct buffer {
 
 bool buffer_grow(struct buffer *buffer, size_t extra);
 void buffer_free(struct buffer *buffer);
-void buffer_format(struct buffer *buffer, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+[[gnu::format(printf, 2, 3)]] void buffer_format(struct buffer *buffer, const char *format, ...);
 
 /* Appends text with control characters and invalid UTF-8 escaped, so that it stays one line. */
 void buffer_add_printable(struct buffer *buffer, const char *text, size_t size);
@@ -29,15 +27,15 @@ void buffer_add_printable(struct buffer *buffer, const char *text, size_t size);
 /* The contents with a terminator, or a fixed notice if memory ran out. */
 const char *buffer_text(struct buffer *buffer);
 
-/* Room for `size` more bytes, or NULL. */
+/* Room for `size` more bytes, or null. */
 static inline void *buffer_extend(struct buffer *buffer, size_t size) {
-  if (buffer->capacity - buffer->size < size && !buffer_grow(buffer, size)) return NULL;
+  if (buffer->capacity - buffer->size < size && !buffer_grow(buffer, size)) return nullptr;
   buffer->size += size;
   return buffer->bytes + buffer->size - size;
 }
 
 static inline void buffer_add(struct buffer *buffer, const void *bytes, size_t size) {
-  void *room = size > 0 ? buffer_extend(buffer, size) : NULL;
+  void *room = size > 0 ? buffer_extend(buffer, size) : nullptr;
   if (room) memcpy(room, bytes, size);
 }
 

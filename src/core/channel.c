@@ -4,11 +4,11 @@
 
 #include "core/memory.h"
 
-#define FIRST_RING_SIZE 16
+constexpr int FIRST_RING_SIZE = 16;
 
 /* A thread that finds the channel full or empty first lets the other side get ahead. Otherwise the
  * two would pass the lock's cache line back and forth for every message. */
-#define HEAD_START (2 * MICROSECOND)
+constexpr int64_t HEAD_START = 2 * MICROSECOND;
 
 struct channel {
   struct object object;
@@ -55,7 +55,7 @@ static void destroy(void *object) {
 struct channel *channel_new(size_t capacity) {
   static const struct object_type type = {.kind = OBJECT_CHANNEL, .destroy = destroy};
   struct channel *channel = object_new(&type, sizeof *channel);
-  if (!channel) return NULL;
+  if (!channel) return nullptr;
   channel->capacity = capacity;
   list_init(&channel->senders);
   list_init(&channel->receivers);
@@ -87,7 +87,7 @@ static void pop(struct channel *channel, struct message *message) {
 }
 
 static bool claim(struct channel_case *option) {
-  struct channel_case *none = NULL;
+  struct channel_case *none = nullptr;
   return atomic_compare_exchange_strong(&option->receiver->chosen, &none, option);
 }
 
@@ -122,13 +122,10 @@ static enum channel_result wait_to_send(struct channel *channel, struct message 
   return result == WAIT_READY ? CHANNEL_CLOSED : from_wait(result);
 }
 
-static bool has_waited(void *unused, int64_t elapsed) {
-  (void)unused;
-  return elapsed >= HEAD_START;
-}
+static bool has_waited(void *, int64_t elapsed) { return elapsed >= HEAD_START; }
 
 static void give_head_start(const struct channel *channel, const struct wait *wait) {
-  if (channel->capacity >= FIRST_RING_SIZE) wait_spin(wait->deadline, has_waited, NULL);
+  if (channel->capacity >= FIRST_RING_SIZE) wait_spin(wait->deadline, has_waited, nullptr);
 }
 
 enum channel_result channel_send(struct channel *channel, struct message *message,
@@ -191,7 +188,7 @@ static void delist(struct channel_case *option) {
 enum channel_result channel_receive(struct channel_case *cases, size_t count,
                                     const struct wait *wait, struct message *message,
                                     size_t *chosen) {
-  static _Thread_local size_t turn; /* so that no channel starves the others */
+  static thread_local size_t turn; /* so that no channel starves the others */
   struct receiver receiver = {.waiter = waiter_current(), .message = message};
   size_t first = count > 1 ? turn++ % count : 0;
   if (count == 1 && channel_length(cases->channel) == 0) give_head_start(cases->channel, wait);

@@ -11,18 +11,14 @@ static struct pool_config copy_config(struct pool *pool, uint64_t rejections) {
   return config;
 }
 
-struct pool_config pool_config(struct pool *pool) {
-  return copy_config(pool, 0);
-}
+struct pool_config pool_config(struct pool *pool) { return copy_config(pool, 0); }
 
-struct pool_config pool_count_rejection(struct pool *pool) {
-  return copy_config(pool, 1);
-}
+struct pool_config pool_count_rejection(struct pool *pool) { return copy_config(pool, 1); }
 
 static void staff_backlog(struct pool *pool) {
   int wanted = pool->config.eager ? pool->config.max : pool->config.core;
   while (pool->threads < wanted && pool->queue.length > (size_t)pool->idle) {
-    if (worker_spawn(pool, NULL) != 0) break;
+    if (worker_spawn(pool, nullptr) != 0) break;
   }
 }
 
@@ -36,7 +32,7 @@ bool pool_configure(struct pool *pool, bool (*change)(struct pool_config *config
                     void *context) {
   pool_lock(pool);
   struct pool_config config = pool->config;
-  struct parcel *replaced = NULL;
+  struct parcel *replaced = nullptr;
   bool applies = change(&config, context);
   if (applies) {
     replaced = pool->config.handler;
@@ -55,7 +51,7 @@ int pool_prestart(struct pool *pool) {
   int started = 0;
   pool_lock(pool);
   while (pool_state(pool) == POOL_RUNNING && pool->threads < pool->config.core) {
-    if (worker_spawn(pool, NULL) != 0) break;
+    if (worker_spawn(pool, nullptr) != 0) break;
     started++;
   }
   pool_unlock(pool);

@@ -7,7 +7,7 @@
 static void recruit(struct pool *pool) {
   if (pool->spinner) pool_hurry(pool);
   if (pool->searching > 0 || worker_wake_one(pool)) return;
-  if (pool->idle == pool->leaving && worker_is_wanted(pool)) worker_spawn(pool, NULL);
+  if (pool->idle == pool->leaving && worker_is_wanted(pool)) worker_spawn(pool, nullptr);
 }
 
 void worker_recruit_for_forks(struct pool *pool) {
@@ -23,7 +23,7 @@ void worker_recruit_for_forks(struct pool *pool) {
 
 /* A worker that goes idle sets `wants_forks` and then looks into each deque, and a forker fills its
  * deque and then reads the flag. The deque's latch orders the two, so one sees the other. */
-static OUT_OF_LINE void announce_fork(struct pool *pool) {
+[[gnu::noinline]] static void announce_fork(struct pool *pool) {
   pool_lock(pool);
   pool->has_forked = true;
   recruit(pool);
@@ -48,16 +48,16 @@ enum admission worker_fork(struct worker *worker, struct task *task) {
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }
 
-static struct task *unlink_fork(struct link *link) {
-  list_remove(link);
-  task_set_place(task_at(link), PLACE_NONE);
-  return task_at(link);
+static struct task *unlink_fork(struct task *task) {
+  list_remove(&task->link);
+  task_set_place(task, PLACE_NONE);
+  return task;
 }
 
 struct task *worker_take_fork(struct worker *worker, bool newest) {
   latch_close(&worker->latch);
   struct link *link = newest ? worker->deque.previous : worker->deque.next;
-  struct task *task = link == &worker->deque ? NULL : unlink_fork(link);
+  struct task *task = link == &worker->deque ? nullptr : unlink_fork(task_at(link));
   latch_open(&worker->latch);
   return task;
 }
@@ -67,7 +67,7 @@ bool worker_remove_fork(struct task *task) {
   struct worker *owner = task->deque_owner;
   latch_close(&owner->latch);
   bool found = task->place == PLACE_DEQUE;
-  if (found) unlink_fork(&task->link);
+  if (found) unlink_fork(task);
   latch_open(&owner->latch);
   return found;
 }
@@ -75,7 +75,7 @@ bool worker_remove_fork(struct task *task) {
 /* Each thief starts with its neighbour, so that they spread over the victims. */
 struct task *worker_steal(struct worker *thief) {
   struct pool *pool = thief->pool;
-  struct task *task = NULL;
+  struct task *task = nullptr;
   pool->wants_forks = true;
   for (struct link *link = thief->link.next; !task && link != &thief->link; link = link->next) {
     if (link != &pool->workers) task = worker_take_fork(worker_at(link), false);
@@ -107,7 +107,7 @@ static bool has_run_since(const struct task *task, int64_t time) {
 
 struct task *worker_outermost_running(struct worker *worker, int64_t started_by) {
   if (has_run_since(worker->task, started_by)) return object_retain(worker->task);
-  struct task *found = NULL;
+  struct task *found = nullptr;
   latch_close(&worker->latch);
   for (const struct nested_run *run = worker->nested; run; run = run->outer) {
     if (has_run_since(run->task, started_by)) found = run->task;

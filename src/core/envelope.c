@@ -15,7 +15,7 @@ static void destroy(void *object) {
 struct envelope *envelope_new(const struct heading *heading) {
   static const struct object_type type = {.destroy = destroy};
   struct envelope *envelope = object_new(&type, sizeof *envelope);
-  if (!envelope) return NULL;
+  if (!envelope) return nullptr;
   envelope->heading = *heading;
   object_retain(heading->pool);
   object_retain(heading->label);
@@ -27,7 +27,7 @@ struct envelope *envelope_new(const struct heading *heading) {
 }
 
 struct label *label_new(const char *text) {
-  static const struct object_type type = {0};
+  static const struct object_type type = {};
   size_t size = strlen(text) + 1;
   struct label *label = object_new(&type, sizeof *label + size);
   if (label) label->text = memcpy(label + 1, text, size);

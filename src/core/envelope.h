@@ -17,7 +17,7 @@ struct task_options {
   int64_t priority;
   int64_t expires; /* both NEVER when not set */
   int64_t time_limit;
-  const char *name; /* NULL, or `text` */
+  const char *name; /* null, or `text` */
   char text[];
 };
 
@@ -42,8 +42,8 @@ struct envelope {
   struct heading heading;
 };
 
-/* Takes a reference to each object of the heading. Returns NULL without memory. */
+/* Takes a reference to each object of the heading. Returns null without memory. */
 struct envelope *envelope_new(const struct heading *heading);
 
-/* A label that is nothing but its text, or NULL. */
+/* A label that is nothing but its text, or null. */
 struct label *label_new(const char *text);

@@ -6,13 +6,13 @@
 #include "core/relay.h"
 #include "core/worker.h"
 
-#define FIRST_PAUSE (50 * MICROSECOND)
-#define LONGEST_PAUSE (10 * MILLISECOND)
-#define PATIENCE (2 * SECOND)
-#define GRACE_WHEN_STOPPED (800 * MILLISECOND)
+constexpr int64_t FIRST_PAUSE = 50 * MICROSECOND;
+constexpr int64_t LONGEST_PAUSE = 10 * MILLISECOND;
+constexpr int64_t PATIENCE = 2 * SECOND;
+constexpr int64_t GRACE_WHEN_STOPPED = 800 * MILLISECOND;
 
-#define EACH_POOL(pool, owner)                                                             \
-  for (struct pool * (pool) = host_next_pool(NULL); (pool); (pool) = host_next_pool(pool)) \
+#define EACH_POOL(pool, owner)                                                                \
+  for (struct pool * (pool) = host_next_pool(nullptr); (pool); (pool) = host_next_pool(pool)) \
     if ((pool)->host == (owner))
 
 struct survey {
@@ -71,7 +71,7 @@ static void cancel_timers(struct pool *pool) {
 }
 
 static void stop(struct pool *pool, const char *reason) {
-  size_t count = pool_shutdown_now(pool, NULL);
+  size_t count = pool_shutdown_now(pool, nullptr);
   if (count == 0 || pool->traits.daemon) return;
   log_format(LOG_WARN, "pool %s: stopped %zu task%s %s", pool->name, count, count == 1 ? "" : "s",
              reason);
@@ -103,7 +103,7 @@ static void describe_pool(struct buffer *text, struct pool *pool) {
 }
 
 static void tell(struct host *host, const char *heading) {
-  struct buffer text = {0};
+  struct buffer text = {};
   buffer_add_text(&text, heading);
   EACH_POOL (pool, host) describe_pool(&text, pool);
   log_to_terminal(buffer_text(&text));
@@ -136,8 +136,8 @@ static void break_deadlock(struct host *host) {
 
 /* A deadline, a task of another host or another machine may yet end a wait here. */
 static bool is_help_possible(const struct host *host) {
-  struct survey elsewhere = {0};
-  for (struct pool *pool = host_next_pool(NULL); pool; pool = host_next_pool(pool)) {
+  struct survey elsewhere = {};
+  for (struct pool *pool = host_next_pool(nullptr); pool; pool = host_next_pool(pool)) {
     if (pool->host != host && !pool->host->front && pool->host != host->front)
       survey_pool(&elsewhere, pool);
   }
@@ -194,16 +194,15 @@ static bool drain(struct host *host) {
   }
 }
 
-static bool clear_handler(struct pool_config *config, void *unused) {
-  (void)unused;
-  config->handler = NULL;
+static bool clear_handler(struct pool_config *config, void *) {
+  config->handler = nullptr;
   return true;
 }
 
 /* Hooks and handlers can hold handles that lead back to their own pool. */
 static void break_cycles(struct pool *pool) {
   if (pool_state(pool) != POOL_TERMINATED) return;
-  pool_configure(pool, clear_handler, NULL);
+  pool_configure(pool, clear_handler, nullptr);
   latch_close(&pool->service.lock);
   bool is_quiet = !pool->service.running;
   pool->service.closed = true;

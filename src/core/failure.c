@@ -4,9 +4,9 @@
 
 const char *const failure_kind_names[] = {"error",   "rejected",   "cancelled",    "timeout",
                                           "expired", "time_limit", "memory_limit", "transfer",
-                                          "closed",  NULL};
+                                          "closed",  nullptr};
 const char *const failure_field_names[] = {"message", "traceback", "thread", "pool",
-                                           "task",    "origin",    NULL};
+                                           "task",    "origin",    nullptr};
 
 static void destroy(void *object) {
   struct failure *failure = object;
@@ -21,9 +21,7 @@ static const struct object_type failure_type = {.destroy = destroy};
 static struct failure out_of_memory = {.object = {.counts = 1, .type = &failure_type},
                                        .facts.fields = {"not enough memory"}};
 
-struct failure *failure_out_of_memory(void) {
-  return object_retain(&out_of_memory);
-}
+struct failure *failure_out_of_memory() { return object_retain(&out_of_memory); }
 
 bool failure_is_shared(const struct failure *failure) { return failure == &out_of_memory; }
 

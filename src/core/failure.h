@@ -27,7 +27,7 @@ enum failure_field {
   FIELD_COUNT
 };
 
-/* Borrowed text. Any field but the message may be NULL. */
+/* Borrowed text. Any field but the message may be null. */
 struct failure_facts {
   enum failure_kind kind;
   int64_t index; /* the item of a map that failed, or 0 */
@@ -39,18 +39,18 @@ struct failure {
   struct object object;
   struct failure_facts facts;
   struct message encoded; /* the error object if Lua made one, or a result of `nil, value` */
-  struct pool *pool;      /* whose `on_error` hears of it, or NULL */
-  struct parcel *handler; /* the `on_error` of the thread where it happened, or NULL */
+  struct pool *pool;      /* whose `on_error` hears of it, or null */
+  struct parcel *handler; /* the `on_error` of the thread where it happened, or null */
   char text[];
 };
 
-/* Both end with NULL. */
+/* Both end with null. */
 extern const char *const failure_kind_names[];
 extern const char *const failure_field_names[];
 
 /* Copies the facts. Without memory it returns the shared failure that says so. */
 struct failure *failure_new(const struct failure_facts *facts);
-struct failure *failure_out_of_memory(void);
+struct failure *failure_out_of_memory();
 bool failure_is_shared(const struct failure *failure);
 
 /* The message, then the kind and the place, without the traceback. */

@@ -9,9 +9,9 @@
 
 /* Each look at a future takes its cache line from the worker. A thread that has made later ones is
  * collecting a run of results, and does better to let the worker get ahead. */
-#define TINY_TASK (MICROSECOND / 10)
-#define MOST_LEAD 32
-static _Thread_local uint16_t futures_made;
+constexpr int64_t TINY_TASK = MICROSECOND / 10;
+constexpr int MOST_LEAD = 32;
+static thread_local uint16_t futures_made;
 
 void future_init(struct future *future, const struct future_type *type) {
   object_init(future, &type->object);
@@ -60,7 +60,7 @@ bool future_advance(struct future *future, unsigned from, enum future_status nex
 }
 
 bool future_claim(struct future *future) {
-  return future_advance(future, STATUS_BIT(FUTURE_PENDING), FUTURE_CLAIMED, NULL);
+  return future_advance(future, STATUS_BIT(FUTURE_PENDING), FUTURE_CLAIMED, nullptr);
 }
 
 enum future_status future_await_claimant(const struct future *future) {
@@ -69,8 +69,8 @@ enum future_status future_await_claimant(const struct future *future) {
   return status;
 }
 
-OUT_OF_LINE void future_set_failure(struct future *future, enum future_status status,
-                                    struct failure *failure) {
+[[gnu::noinline]] void future_set_failure(struct future *future, enum future_status status,
+                                          struct failure *failure) {
   future->failure = failure;
   if (status == FUTURE_FAILED) report_track(future);
 }
@@ -95,7 +95,7 @@ bool future_publish(struct future *future, enum future_status status) {
   return (was & FUTURE_LINKS) || (status == FUTURE_FAILED && future->reports_at_once);
 }
 
-OUT_OF_LINE void future_notify(struct future *future) {
+[[gnu::noinline]] void future_notify(struct future *future) {
   if (future->reports_at_once && future_status(future) == FUTURE_FAILED) {
     report_if_unobserved(future);
   }

@@ -21,13 +21,13 @@ enum future_status {
   FUTURE_CANCELLED
 };
 
-#define FUTURE_STATUS_MASK 7U
-#define FUTURE_WATCHED 8U   /* it may have sleepers or dependents */
-#define FUTURE_ATTACHED 16U /* it keeps its edges' sources, until someone clears this */
-#define FUTURE_LINKS (FUTURE_WATCHED | FUTURE_ATTACHED)
+constexpr unsigned FUTURE_STATUS_MASK = 7;
+constexpr unsigned FUTURE_WATCHED = 8;   /* it may have sleepers or dependents */
+constexpr unsigned FUTURE_ATTACHED = 16; /* it keeps its edges' sources until this is cleared */
+constexpr unsigned FUTURE_LINKS = FUTURE_WATCHED | FUTURE_ATTACHED;
 #define STATUS_BIT(status) (1U << (status))
 
-#define ORIGIN_FILE_SIZE 60
+constexpr int ORIGIN_FILE_SIZE = 60;
 
 struct origin {
   int line; /* 0 if unknown */
@@ -60,11 +60,11 @@ struct future {
   uint16_t serial; /* among those that its thread made; only a hint */
   struct failure *failure;
   struct future *donor;        /* where the result is, if not here */
-  _Atomic(struct pool *) pool; /* kept; NULL for promises and combinations */
+  _Atomic(struct pool *) pool; /* kept; null for promises and combinations */
   const void *successor;       /* a task that ran soon after; only prefetched, as it may be gone */
   struct message result;
 
-  void *context; /* NULL, or an object that only the driver reads */
+  void *context; /* null, or an object that only the driver reads */
 
   struct latch latch; /* for the next two */
   struct link sleepers;
@@ -106,7 +106,7 @@ static inline const struct message *future_result(const struct future *future) {
   return future->donor ? &future->donor->result : &future->result;
 }
 
-/* Moves to `next` if the status is among the STATUS_BITs. `was` may be NULL. */
+/* Moves to `next` if the status is among the STATUS_BITs. `was` may be null. */
 bool future_advance(struct future *future, unsigned from, enum future_status next,
                     enum future_status *was);
 bool future_claim(struct future *future);

@@ -80,19 +80,19 @@ static bool cancel(struct future *future, bool interrupts) {
   return stops_all || interrupts;
 }
 
-#define GATHER_TYPE(needs_all)                                              \
-  {                                                                         \
-    .object = {.kind = OBJECT_FUTURE, .destroy = future_destroy},           \
-    .source_settled = source_settled, .settled = settled, .cancel = cancel, \
-    .needs_every_source = (needs_all)                                       \
-  }
+#define GATHER_TYPE(needs_all)                                   \
+  {.object = {.kind = OBJECT_FUTURE, .destroy = future_destroy}, \
+   .source_settled = source_settled,                             \
+   .settled = settled,                                           \
+   .cancel = cancel,                                             \
+   .needs_every_source = (needs_all)}
 
 struct gather *gather_new(enum gather_kind kind, size_t count, const struct gather_codec *codec,
                           struct spares *spares) {
   static const struct future_type types[] = {GATHER_TYPE(false), GATHER_TYPE(true)};
   size_t size = sizeof(struct gather) + count * sizeof(struct edge);
   struct gather *gather = future_new(&types[kind == GATHER_ALL], size, spares);
-  if (!gather) return NULL;
+  if (!gather) return nullptr;
   gather->kind = kind;
   gather->codec = codec;
   gather->count = count;

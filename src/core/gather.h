@@ -8,7 +8,7 @@ enum gather_kind { GATHER_ALL, GATHER_ANY, GATHER_RACE };
 
 /* What only the owner of the message format knows. */
 struct gather_codec {
-  /* The failure that a result of `nil, message` stands for, or NULL for any other result. */
+  /* The failure that a result of `nil, message` stands for, or null for any other result. */
   struct failure *(*soft_failure)(struct future *source, int64_t index);
   bool (*list_first_results)(struct message *list, const struct edge *edges, size_t count);
 };

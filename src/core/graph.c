@@ -1,7 +1,5 @@
 #include "core/graph.h"
 
-#include <stdalign.h>
-
 #include "core/memory.h"
 
 /* An aligned member pads its struct, which keeps other variables off the line. */
@@ -10,22 +8,22 @@ static struct {
   atomic_bool has_reader;
 } graph;
 
-/* The last of the futures whose dependents have yet to hear, or NULL. Nested announcements add to
+/* The last of the futures whose dependents have yet to hear, or null. Nested announcements add to
  * that chain and return, so a graph of any depth settles without recursion. */
-static _Thread_local struct object *last_to_announce;
+static thread_local struct object *last_to_announce;
 
-void graph_lock(void) {
+void graph_lock() {
   latch_close(&graph.latch);
   atomic_store(&graph.has_reader, true);
 }
 
-void graph_unlock(void) {
+void graph_unlock() {
   atomic_store_explicit(&graph.has_reader, false, memory_order_release);
   latch_open(&graph.latch);
 }
 
-void graph_reset_after_fork(void) {
-  graph.latch = (struct latch){0};
+void graph_reset_after_fork() {
+  graph.latch = (struct latch){};
   atomic_store(&graph.has_reader, false);
 }
 
@@ -127,7 +125,7 @@ void graph_announce(struct future *future) {
   if (list_is_empty(&future->dependents)) return;
   struct object *earlier = last_to_announce;
   last_to_announce = &future->object;
-  future->object.next = NULL;
+  future->object.next = nullptr;
   if (earlier) {
     earlier->next = object_retain(future);
     return;
@@ -136,10 +134,10 @@ void graph_announce(struct future *future) {
   for (struct object *object = future->object.next, *next; object; object = next) {
     tell_dependents((struct future *)object);
     next = object->next;
-    if (!next) last_to_announce = NULL; /* releasing it may settle another */
+    if (!next) last_to_announce = nullptr; /* releasing it may settle another */
     object_release(object);
   }
-  last_to_announce = NULL;
+  last_to_announce = nullptr;
 }
 
 bool graph_enlist(struct future *future, struct sleeper *sleeper) {

@@ -7,9 +7,9 @@
 
 #include "core/future.h"
 
-void graph_lock(void);
-void graph_unlock(void);
-void graph_reset_after_fork(void);
+void graph_lock();
+void graph_unlock();
+void graph_reset_after_fork();
 
 /* Under the graph lock: how many of `future->edges` can be followed. */
 size_t graph_edge_count(const struct future *future);

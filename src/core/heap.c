@@ -1,6 +1,5 @@
 #include "core/heap.h"
 
-#include <stdbool.h>
 #include <stddef.h>
 
 static bool comes_before(const struct heap_node *left, const struct heap_node *right) {
@@ -21,16 +20,16 @@ static struct heap_node *meld(struct heap_node *left, struct heap_node *right) {
 
 /* Pairs the siblings from the left, then joins the pairs from the right. */
 static struct heap_node *meld_siblings(struct heap_node *node) {
-  struct heap_node *pairs = NULL;
+  struct heap_node *pairs = nullptr;
   while (node) {
     struct heap_node *second = node->sibling;
-    struct heap_node *rest = second ? second->sibling : NULL;
+    struct heap_node *rest = second ? second->sibling : nullptr;
     struct heap_node *pair = meld(node, second);
     pair->sibling = pairs;
     pairs = pair;
     node = rest;
   }
-  struct heap_node *root = NULL;
+  struct heap_node *root = nullptr;
   while (pairs) {
     struct heap_node *rest = pairs->sibling;
     root = meld(root, pairs);
@@ -41,7 +40,7 @@ static struct heap_node *meld_siblings(struct heap_node *node) {
 
 /* Nodes that come in order form a chain, so that the first leaves with no pairing of the rest. */
 void heap_insert(struct heap *heap, struct heap_node *node) {
-  node->child = NULL;
+  node->child = nullptr;
   if (heap->newest && comes_before(heap->newest, node))
     meld(heap->newest, node);
   else
@@ -50,9 +49,9 @@ void heap_insert(struct heap *heap, struct heap_node *node) {
 }
 
 void heap_remove(struct heap *heap, struct heap_node *node) {
-  if (node == heap->newest) heap->newest = NULL;
+  if (node == heap->newest) heap->newest = nullptr;
   if (node == heap->first) {
-    heap->first = NULL;
+    heap->first = nullptr;
   } else {
     struct heap_node *previous = node->previous;
     *(previous->child == node ? &previous->child : &previous->sibling) = node->sibling;

@@ -14,7 +14,7 @@ struct heap_node {
 
 struct heap {
   struct heap_node *first;
-  struct heap_node *newest; /* NULL once it has left */
+  struct heap_node *newest; /* null once it has left */
 };
 
 void heap_insert(struct heap *heap, struct heap_node *node);

@@ -4,7 +4,7 @@
 
 #include "core/graph.h"
 
-#define MOST_REMEMBERED 1000
+constexpr int MOST_REMEMBERED = 1000;
 
 static struct {
   pthread_mutex_t lock;
@@ -15,12 +15,12 @@ static struct {
 
 static unsigned generation;
 
-unsigned process_generation(void) { return generation; }
+unsigned process_generation() { return generation; }
 
 /* The child abandons what it inherited, and starts again from empty lists and fresh locks. */
-static void reset_after_fork(void) {
+static void reset_after_fork() {
   generation++;
-  pthread_mutex_init(&registry.lock, NULL);
+  pthread_mutex_init(&registry.lock, nullptr);
   list_init(&registry.pools);
   registry.open_hosts = 0;
   graph_reset_after_fork();
@@ -30,8 +30,8 @@ static void reset_after_fork(void) {
   log_reset_after_fork();
 }
 
-static void prepare_process(void) {
-  pthread_atfork(NULL, NULL, reset_after_fork);
+static void prepare_process() {
+  pthread_atfork(nullptr, nullptr, reset_after_fork);
   wait_set_cpu_count(platform_cpu_count());
 }
 
@@ -45,7 +45,7 @@ struct host *host_backstage(struct host *host) {
     host->backstage = object_new(&host_type, sizeof *host);
     if (host->backstage) host->backstage->front = object_retain(host);
   }
-  struct host *backstage = host->closed ? NULL : host->backstage;
+  struct host *backstage = host->closed ? nullptr : host->backstage;
   pthread_mutex_unlock(&registry.lock);
   return backstage;
 }
@@ -56,12 +56,12 @@ void host_remember_pools(struct host *host) {
   pthread_mutex_unlock(&registry.lock);
 }
 
-struct host *host_open(void) {
+struct host *host_open() {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, prepare_process);
   struct host *host = object_new(&host_type, sizeof *host);
   pthread_mutex_lock(&registry.lock);
-  registry.open_hosts += host != NULL;
+  registry.open_hosts += host != nullptr;
   pthread_mutex_unlock(&registry.lock);
   return host;
 }
@@ -100,7 +100,7 @@ static struct pool *find_common(const struct host *host) {
     bool matches = pool->host == host && pool->traits.is_common && pool_state(pool) == POOL_RUNNING;
     if (matches && object_try_retain(pool)) return pool;
   }
-  return NULL;
+  return nullptr;
 }
 
 struct pool *host_common_pool(const struct host *host) {
@@ -112,7 +112,7 @@ struct pool *host_common_pool(const struct host *host) {
 
 struct pool *host_add_pool(struct pool *pool, const char *name) {
   pthread_mutex_lock(&registry.lock);
-  struct pool *chosen = pool->traits.is_common ? find_common(pool->host) : NULL;
+  struct pool *chosen = pool->traits.is_common ? find_common(pool->host) : nullptr;
   if (!chosen && !pool->host->closed) {
     choose_name(pool, name);
     list_append(&registry.pools, &pool->registry);
@@ -136,5 +136,5 @@ struct pool *host_next_pool(struct pool *previous) {
   while (link != &registry.pools && !object_try_retain(pool_at(link))) link = link->next;
   pthread_mutex_unlock(&registry.lock);
   object_release(previous);
-  return link == &registry.pools ? NULL : pool_at(link);
+  return link == &registry.pools ? nullptr : pool_at(link);
 }

@@ -17,7 +17,7 @@ struct host {
   bool remembers;
 };
 
-struct host *host_open(void);
+struct host *host_open();
 
 /* Finishes or stops the host's pools, waits for their threads, and reports what nobody observed. */
 void host_finish(struct host *host);
@@ -27,21 +27,21 @@ void host_close(struct host *host);
 
 /* How often this process has been forked from the one that loaded the library. Objects of an
  * earlier generation have no threads behind them, and their locks may be held for good. */
-unsigned process_generation(void);
+unsigned process_generation();
 
-/* Names the pool and lists it. `name` may be NULL. Returns, with a reference, the pool to use:
- * this one, the common pool that another thread made first, or NULL if the host has closed. */
+/* Names the pool and lists it. `name` may be null. Returns, with a reference, the pool to use:
+ * this one, the common pool that another thread made first, or null if the host has closed. */
 struct pool *host_add_pool(struct pool *pool, const char *name);
 void host_forget_pool(struct pool *pool);
 
-/* The host's running common pool, with a reference, or NULL. */
+/* The host's running common pool, with a reference, or null. */
 struct pool *host_common_pool(const struct host *host);
 
 /* Walks the process's pools, oldest first, with no lock held between calls. It takes over the
- * reference to `previous` (NULL to begin) and returns one to the next pool. */
+ * reference to `previous` (null to begin) and returns one to the next pool. */
 struct pool *host_next_pool(struct pool *previous);
 
-/* Made on first use; NULL without memory or once the host has closed. */
+/* Made on first use; null without memory or once the host has closed. */
 struct host *host_backstage(struct host *host);
 
 /* From now on, keeps the memory of the host's pools until it closes, for a report at the end. */

@@ -59,7 +59,7 @@ static bool run_own_mail(struct join *join) {
   struct worker *worker = join->worker;
   pool_lock(worker->pool);
   struct task *task =
-      list_is_empty(&worker->mail) ? NULL : object_retain(task_at(worker->mail.next));
+      list_is_empty(&worker->mail) ? nullptr : object_retain(task_at(worker->mail.next));
   pool_unlock(worker->pool);
   bool ran = task && task->pinned && try_to_run(join, task);
   object_release(task);
@@ -101,7 +101,7 @@ static void replace_joined(const struct worker *worker, struct future *old, stru
 }
 
 /* The worker enlists before it looks, so that nothing queued after the look goes unannounced. */
-static OUT_OF_LINE void help_or_sleep(struct join *join) {
+[[gnu::noinline]] static void help_or_sleep(struct join *join) {
   struct pool *pool = join->worker->pool;
   struct sleeper for_work;
   struct sleeper for_result;
@@ -110,7 +110,7 @@ static OUT_OF_LINE void help_or_sleep(struct join *join) {
   pool_unlock(pool);
   bool enlisted = graph_enlist(join->future, &for_result);
   graph_lock();
-  replace_joined(join->worker, NULL, join->future);
+  replace_joined(join->worker, nullptr, join->future);
   bool is_watched = show_wait(join->worker, join->future);
   if (enlisted) needs_find(&join->needs, join->future);
   graph_unlock();
@@ -127,8 +127,8 @@ static OUT_OF_LINE void help_or_sleep(struct join *join) {
   pool_unlock(pool);
 }
 
-FLATTENED enum join_result worker_join(struct worker *worker, struct future *future,
-                                       const struct wait *wait, void *where) {
+[[gnu::flatten]] enum join_result worker_join(struct worker *worker, struct future *future,
+                                              const struct wait *wait, void *where) {
   struct join join = {worker, future, wait, where, .result = JOIN_SETTLED};
   struct task *task = task_of(future);
   if (task) try_to_run(&join, task);
@@ -137,8 +137,8 @@ FLATTENED enum join_result worker_join(struct worker *worker, struct future *fut
   if (pool) pool_expect_result(pool);
   while (!is_over(&join)) help_or_sleep(&join);
   graph_lock();
-  replace_joined(worker, future, NULL);
-  show_wait(worker, NULL);
+  replace_joined(worker, future, nullptr);
+  show_wait(worker, nullptr);
   graph_unlock();
   return join.result;
 }

@@ -4,12 +4,12 @@
 
 #include "core/wait.h"
 
-#define SPINS 120
-#define YIELDS 4
+constexpr int SPINS = 120;
+constexpr int YIELDS = 4;
 
 /* A holder that has just read `is_wanted` misses a sleeper, who must then look again by itself. */
-#define SHORTEST_SLEEP (100 * MICROSECOND)
-#define LONGEST_SLEEP (20 * MILLISECOND)
+constexpr int64_t SHORTEST_SLEEP = 100 * MICROSECOND;
+constexpr int64_t LONGEST_SLEEP = 20 * MILLISECOND;
 
 /* Reading first leaves the cache line to the holder. */
 static bool try_close(struct latch *latch) {
@@ -28,7 +28,7 @@ static void sleep_until_closed(struct latch *latch) {
 
 /* With more threads than CPUs, the holder is often waiting for one. If everyone went to sleep
  * meanwhile, each would have to be woken in turn. */
-OUT_OF_LINE void latch_await(struct latch *latch) {
+[[gnu::noinline]] void latch_await(struct latch *latch) {
   for (int i = 0; i < SPINS && wait_may_spin(); i++) {
     platform_relax();
     if (try_close(latch)) return;
@@ -41,7 +41,7 @@ OUT_OF_LINE void latch_await(struct latch *latch) {
 }
 
 /* Waking only needs the address, whatever is there by then. */
-OUT_OF_LINE void latch_open_and_wake(struct latch *latch) {
+[[gnu::noinline]] void latch_open_and_wake(struct latch *latch) {
   atomic_store_explicit(&latch->is_wanted, false, memory_order_relaxed);
   atomic_store_explicit(&latch->is_closed, false, memory_order_release);
   platform_wake(&latch->is_wanted);

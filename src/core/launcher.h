@@ -4,12 +4,12 @@
 #pragma once
 
 /* Call before the change. Returns an errno value. */
-int launcher_enter(void);
+int launcher_enter();
 
 /* Call as any thread ends. */
-void launcher_leave(void);
+void launcher_leave();
 
 /* Calls `action` on the launcher if this thread has entered, and otherwise here. */
 int launcher_call(int (*action)(void *argument), void *argument);
 
-void launcher_reset_after_fork(void);
+void launcher_reset_after_fork();

@@ -2,7 +2,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 
 struct link {
@@ -10,9 +9,8 @@ struct link {
   struct link *previous;
 };
 
-#define CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
-#define LIST_INITIALIZER(list) \
-  { &(list), &(list) }
+#define CONTAINER(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
+#define LIST_INITIALIZER(list) {&(list), &(list)}
 
 /* The body may remove the current link, and no other. */
 #define LIST_EACH(cursor, list)                                                                    \
@@ -45,7 +43,7 @@ static inline void list_remove(struct link *link) {
 
 static inline struct link *list_pop(struct link *list) {
   struct link *first = list->next;
-  if (first == list) return NULL;
+  if (first == list) return nullptr;
   list_remove(first);
   return first;
 }

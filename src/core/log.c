@@ -10,12 +10,12 @@
 #include "core/platform.h"
 #include "core/thread.h"
 
-#define USUAL_LINE 1024
+constexpr int USUAL_LINE = 1024;
 
 static pthread_mutex_t file_lock = PTHREAD_MUTEX_INITIALIZER;
 static int file = STDERR_FILENO;
 static atomic_int threshold = LOG_INFO;
-static _Thread_local const char *current_context;
+static thread_local const char *current_context;
 
 void log_set_level(enum log_level level) { atomic_store(&threshold, (int)level); }
 
@@ -98,7 +98,7 @@ void log_format(enum log_level level, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  log_write(level, text, strlen(text), NULL);
+  log_write(level, text, strlen(text), nullptr);
 }
 
 void log_to_terminal(const char *text) {
@@ -117,4 +117,4 @@ uint64_t log_limit_admit(struct log_limit *limit) {
   return events;
 }
 
-void log_reset_after_fork(void) { pthread_mutex_init(&file_lock, NULL); }
+void log_reset_after_fork() { pthread_mutex_init(&file_lock, nullptr); }

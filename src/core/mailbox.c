@@ -42,7 +42,7 @@ static void destroy_mailbox(void *object) {
 struct mailbox *mailbox_new(bool owns_futures) {
   static const struct object_type type = {.destroy = destroy_mailbox};
   struct mailbox *mailbox = object_new(&type, sizeof *mailbox);
-  if (!mailbox) return NULL;
+  if (!mailbox) return nullptr;
   list_init(&mailbox->watches);
   list_init(&mailbox->fetched);
   list_init(&mailbox->due);
@@ -57,7 +57,7 @@ static void cancel_waiting(const struct mailbox *mailbox, bool interrupts) {
     const struct watch *watch = CONTAINER(link, struct watch, link);
     graph_lock();
     struct future *source =
-        graph_edge_count(&watch->future) > 0 ? object_retain(watch->edge.source) : NULL;
+        graph_edge_count(&watch->future) > 0 ? object_retain(watch->edge.source) : nullptr;
     graph_unlock();
     if (source) future_cancel(source, interrupts);
     object_release(source);
@@ -87,9 +87,7 @@ static void show(struct mailbox *mailbox, bool has_due) {
   mailbox->is_raised = has_due;
 }
 
-static void source_settled(struct future *future, struct future *source, const struct edge *edge) {
-  (void)source;
-  (void)edge;
+static void source_settled(struct future *future, struct future *, const struct edge *) {
   struct watch *watch = (struct watch *)future;
   struct mailbox *mailbox = watch->mailbox;
   latch_close(&mailbox->lock);
@@ -119,7 +117,7 @@ bool mailbox_watch(struct mailbox *mailbox, struct future *future, int64_t ticke
   if (mailbox->owns_futures) atomic_store(&future->observed, true);
   list_append(&mailbox->watches, &watch->link);
   if (future_is_settled(future))
-    source_settled(&watch->future, future, NULL);
+    source_settled(&watch->future, future, nullptr);
   else
     graph_attach(&watch->future, &watch->edge, 1);
   return true;

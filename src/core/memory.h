@@ -21,4 +21,4 @@
 #define memory_trim() ((void)0)
 #endif
 
-#define CACHE_LINE 64
+constexpr int CACHE_LINE = 64;

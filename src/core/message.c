@@ -2,7 +2,7 @@
 
 #include "core/memory.h"
 
-#define LARGE_MESSAGE 512
+constexpr int LARGE_MESSAGE = 512;
 
 atomic_size_t unseen_bytes;
 
@@ -68,7 +68,7 @@ void message_forget(struct message *message, const void *object) {
   }
 }
 
-OUT_OF_LINE void message_release_parts(const struct message *message) {
+[[gnu::noinline]] void message_release_parts(const struct message *message) {
   for (size_t i = 0; i < message->object_count; i++) object_drop(message_object(message, i));
   if (message->size >= LARGE_MESSAGE) atomic_fetch_sub(&unseen_bytes, message->size);
   if (message->size > MESSAGE_INLINE_SIZE) memory_free(message->heap_bytes);
@@ -81,9 +81,9 @@ struct parcel *parcel_new(struct message *message) {
   struct parcel *parcel = object_new(&type, sizeof *parcel);
   if (!parcel) {
     message_clear(message);
-    return NULL;
+    return nullptr;
   }
   parcel->message = *message;
-  *message = (struct message){0};
+  *message = (struct message){};
   return parcel;
 }

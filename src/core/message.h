@@ -2,14 +2,13 @@
  * end with pointers to the objects that it mentions, each of which it holds. Zeroed means empty. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #include "core/buffer.h"
 #include "core/object.h"
 
-#define MESSAGE_INLINE_SIZE 40
+constexpr int MESSAGE_INLINE_SIZE = 40;
 
 struct message {
   size_t size;
@@ -49,7 +48,7 @@ bool message_seal(struct message *message, struct buffer *buffer, size_t object_
 bool message_seal_held(struct message *message, struct buffer *buffer, size_t object_count);
 bool message_copy(struct message *copy, const struct message *message);
 
-/* Lets go of every mention of the object, which then reads as NULL. */
+/* Lets go of every mention of the object, which then reads as null. */
 void message_forget(struct message *message, const void *object);
 
 static inline bool message_owns_nothing(const struct message *message) {

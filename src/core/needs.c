@@ -20,14 +20,14 @@ static struct future *next_source(struct visit *visit) {
   size_t index = visit->next_edge++;
   if (index < count) return future->edges[index].source;
   const struct task *task = task_of(future);
-  struct future *joined = task ? task->joined : NULL;
+  struct future *joined = task ? task->joined : nullptr;
   if (index == count) return joined ? joined : future->awaited;
-  return joined && index == count + 1 ? future->awaited : NULL;
+  return joined && index == count + 1 ? future->awaited : nullptr;
 }
 
 static void add(struct needs *needs, struct future *future) {
-  void *task = future_status(future) == FUTURE_PENDING ? task_of(future) : NULL;
-  void **slot = task ? buffer_extend(&needs->tasks, sizeof task) : NULL;
+  void *task = future_status(future) == FUTURE_PENDING ? task_of(future) : nullptr;
+  void **slot = task ? buffer_extend(&needs->tasks, sizeof task) : nullptr;
   if (slot) *slot = object_retain(task);
 }
 
@@ -55,7 +55,7 @@ void needs_find(struct needs *needs, struct future *future) {
 
 /* A task that is still deferred is announced when it is released. */
 void needs_announce(const struct needs *needs) {
-  const struct pool *last = NULL;
+  const struct pool *last = nullptr;
   for (size_t i = 0; i < needs_count(needs); i++) {
     const struct task *task = needs_task(needs, i);
     struct pool *pool = task->future.pool;

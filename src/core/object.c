@@ -2,11 +2,11 @@
 
 #include "core/memory.h"
 
-#define ONE_HOLD ((uint64_t)1 << 32)
+constexpr uint64_t ONE_HOLD = (uint64_t)1 << 32;
 
 /* Destroying one object can release a chain of any length, so the dead wait here in turn. */
-static _Thread_local struct object *dead;
-static _Thread_local bool destroying;
+static thread_local struct object *dead;
+static thread_local bool destroying;
 
 void object_init(void *object, const struct object_type *type) {
   struct object *self = object;
@@ -65,7 +65,7 @@ bool object_try_retain(void *object) {
   return false;
 }
 
-static OUT_OF_LINE void destroy(struct object *self) {
+[[gnu::noinline]] static void destroy(struct object *self) {
   self->next = dead;
   dead = self;
   if (destroying) return;
@@ -94,7 +94,7 @@ void object_drop(void *object) {
   object_release(self);
 }
 
-uint64_t unique_number(void) {
+uint64_t unique_number() {
   static _Atomic uint64_t last;
   return atomic_fetch_add(&last, 1) + 1;
 }

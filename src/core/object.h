@@ -7,13 +7,10 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#include "core/inlining.h"
-
-enum object_kind {
+enum object_kind : uint8_t {
   OBJECT_INTERNAL, /* never has a Lua handle */
   OBJECT_POOL,
   OBJECT_FUTURE,
@@ -37,7 +34,7 @@ struct object {
   struct object *next; /* in one thread's chain of futures to announce, or of the dead */
 };
 
-/* A zeroed object with one reference, or NULL. */
+/* A zeroed object with one reference, or null. */
 void *object_new(const struct object_type *type, size_t size);
 void object_init(void *object, const struct object_type *type);
 
@@ -51,7 +48,7 @@ void *object_retain_own(void *object);
 void object_add_holds(void *object, unsigned count);
 void object_remove_holds(void *object, unsigned count);
 
-/* These four accept NULL. */
+/* These four accept null. */
 void *object_retain(void *object);
 void object_release(void *object);
 void *object_hold(void *object);
@@ -67,4 +64,4 @@ bool object_has_one_owner(const void *object);
 bool object_try_retain(void *object);
 
 /* A number that nothing else in the process gets. */
-uint64_t unique_number(void);
+uint64_t unique_number();

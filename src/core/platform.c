@@ -20,22 +20,22 @@
 #include <time.h>
 #include <unistd.h>
 
-#define THREAD_NAME_LIMIT 15
+constexpr int THREAD_NAME_LIMIT = 15;
 
 static int64_t read_clock(clockid_t clock) {
-  struct timespec now = {0};
+  struct timespec now = {};
   clock_gettime(clock, &now);
   return now.tv_sec * SECOND + now.tv_nsec;
 }
 
-int64_t platform_now(void) { return read_clock(CLOCK_MONOTONIC); }
+int64_t platform_now() { return read_clock(CLOCK_MONOTONIC); }
 
 static bool read_line(const char *directory, const char *name, char *line, int size) {
   char path[PATH_MAX];
   if (snprintf(path, sizeof path, "%s/%s", directory, name) >= (int)sizeof path) return false;
   FILE *file = fopen(path, "re");
   if (!file) return false;
-  bool found = fgets(line, size, file) != NULL;
+  bool found = fgets(line, size, file) != nullptr;
   fclose(file);
   return found;
 }
@@ -48,10 +48,10 @@ static long group_quota(const char *directory) {
   if (read_line(directory, "cpu.max", line, sizeof line)) {
     quota = strtol(line, &rest, 10);
   } else if (read_line(directory, "cpu.cfs_quota_us", line, sizeof line)) {
-    quota = strtol(line, NULL, 10);
+    quota = strtol(line, nullptr, 10);
     if (!read_line(directory, "cpu.cfs_period_us", line, sizeof line)) return LONG_MAX;
   }
-  long period = quota > 0 ? strtol(rest, NULL, 10) : 0;
+  long period = quota > 0 ? strtol(rest, nullptr, 10) : 0;
   return period > 0 ? (quota + period - 1) / period : LONG_MAX;
 }
 
@@ -72,7 +72,8 @@ static long apply_quotas(long cpus) {
   if (!file) return cpus;
   char line[PATH_MAX];
   while (fgets(line, sizeof line, file)) {
-    line[strcspn(line, "\n")] = '\0';
+    char *line_break = strchr(line, '\n');
+    if (line_break) *line_break = '\0';
     const char *group = strchr(line, '/');
     if (group && strncmp(line, "0::", 3) == 0) {
       cpus = tightest_quota("/sys/fs/cgroup", group, cpus);
@@ -85,7 +86,7 @@ static long apply_quotas(long cpus) {
 }
 
 /* It takes several files to find out, and seldom changes. */
-static long recent_quota(void) {
+static long recent_quota() {
   static _Atomic long quota;
   static _Atomic int64_t expires_at;
   int64_t now = platform_now();
@@ -96,7 +97,7 @@ static long recent_quota(void) {
   return quota;
 }
 
-int platform_cpu_count(void) {
+int platform_cpu_count() {
   cpu_set_t allowed;
   bool known = sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0;
   long cpus = known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
@@ -106,13 +107,13 @@ int platform_cpu_count(void) {
 
 void platform_sleep(atomic_uint *word, unsigned expected, int64_t deadline) {
   struct timespec until = {.tv_sec = deadline / SECOND, .tv_nsec = deadline % SECOND};
-  syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected, deadline == NEVER ? NULL : &until,
-          NULL, FUTEX_BITSET_MATCH_ANY);
+  syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected,
+          deadline == NEVER ? nullptr : &until, nullptr, FUTEX_BITSET_MATCH_ANY);
 }
 
 void platform_wake(atomic_uint *word) { syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1); }
 
-void platform_relax(void) {
+void platform_relax() {
 #if defined(__x86_64__) || defined(__i386__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -132,7 +133,7 @@ static size_t find_number(const char *name, size_t *length) {
 }
 
 void platform_name_thread(const char *name) {
-  char shortened[THREAD_NAME_LIMIT + 1] = {0};
+  char shortened[THREAD_NAME_LIMIT + 1] = {};
   size_t length;
   size_t number = find_number(name, &length);
   size_t moved = number + length > THREAD_NAME_LIMIT ? length : 0;
@@ -156,7 +157,7 @@ int platform_set_cpus(const struct cpu_list *cpus) {
   return pthread_setaffinity_np(pthread_self(), sizeof set, &set);
 }
 
-pid_t platform_thread_id(void) { return (pid_t)syscall(SYS_gettid); }
+pid_t platform_thread_id() { return (pid_t)syscall(SYS_gettid); }
 
 int64_t platform_cpu_time(pthread_t thread) {
   clockid_t clock;
@@ -168,11 +169,11 @@ int64_t platform_starved_time(pid_t thread) {
   char line[96];
   snprintf(name, sizeof name, "%d/schedstat", (int)thread);
   const char *second =
-      read_line("/proc/self/task", name, line, sizeof line) ? strchr(line, ' ') : NULL;
-  return second ? strtoll(second, NULL, 10) : 0;
+      read_line("/proc/self/task", name, line, sizeof line) ? strchr(line, ' ') : nullptr;
+  return second ? strtoll(second, nullptr, 10) : 0;
 }
 
-int platform_flag_open(void) { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }
+int platform_flag_open() { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }
 
 void platform_flag_raise(int descriptor) { eventfd_write(descriptor, 1); }
 
@@ -197,7 +198,7 @@ static pid_t parent_of(const char *process) {
   snprintf(name, sizeof name, "%s/stat", process);
   if (!read_line("/proc", name, line, sizeof line)) return 0;
   const char *after_name = strrchr(line, ')');
-  return after_name ? (pid_t)strtol(after_name + sizeof ") S", NULL, 10) : 0;
+  return after_name ? (pid_t)strtol(after_name + sizeof ") S", nullptr, 10) : 0;
 }
 
 /* Children stay in the terminal's process group, so that they can prompt and hear Ctrl-C. That
@@ -206,7 +207,7 @@ void platform_kill_tree(pid_t child) {
   kill(child, SIGSTOP);
   DIR *processes = opendir("/proc");
   for (struct dirent *entry; processes && (entry = readdir(processes));) {
-    pid_t process = (pid_t)strtol(entry->d_name, NULL, 10);
+    pid_t process = (pid_t)strtol(entry->d_name, nullptr, 10);
     if (process > 0 && parent_of(entry->d_name) == child) platform_kill_tree(process);
   }
   if (processes) closedir(processes);

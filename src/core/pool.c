@@ -5,7 +5,7 @@
 #include "core/worker.h"
 
 /* Each worker that is woken for a backlog wakes as many again, so no thread makes all the calls. */
-#define MOST_WOKEN_AT_ONCE 4
+constexpr int MOST_WOKEN_AT_ONCE = 4;
 
 const char *pool_state_name(enum pool_state state) {
   static const char *const names[] = {"running", "shutdown", "stop", "tidying", "terminated"};
@@ -25,7 +25,7 @@ static void init_lists(struct pool *pool) {
   struct link *lists[] = {&pool->registry,     &pool->inbox.tasks,    &pool->workers,
                           &pool->sleepers,     &pool->inbox.deferred, &pool->deferred,
                           &pool->room_waiters, &pool->idle_waiters,   &pool->end_waiters,
-                          &pool->turn_waiters, &pool->helpers,        NULL};
+                          &pool->turn_waiters, &pool->helpers,        nullptr};
   for (struct link **list = lists; *list; list++) list_init(*list);
 }
 
@@ -33,7 +33,7 @@ struct pool *pool_new(struct host *host, const struct pool_driver *driver,
                       const struct pool_config *config, const struct pool_traits *traits) {
   static const struct object_type type = {OBJECT_POOL, pool_abandon, destroy};
   struct pool *pool = memory_aligned(alignof(struct pool), sizeof *pool);
-  if (!pool) return NULL;
+  if (!pool) return nullptr;
   memset(pool, 0, sizeof *pool);
   object_init(pool, &type);
   pool->host = object_retain(host);
@@ -60,7 +60,7 @@ void pool_take_inbox(struct pool *pool) {
   tally_add(&pool->tally.counters[TALLY_SUBMITTED], length);
 }
 
-OUT_OF_LINE void pool_lock(struct pool *pool) {
+[[gnu::noinline]] void pool_lock(struct pool *pool) {
   latch_close(&pool->lock);
   pool_take_inbox(pool);
 }
@@ -149,7 +149,7 @@ static bool is_spent(struct pool *pool) {
 void pool_balance(struct pool *pool, struct pool_aftermath *aftermath) {
   list_init(&aftermath->stranded);
   bool unstaffed = pool->threads == 0 && pool->queue.length > 0;
-  aftermath->start_error = unstaffed ? worker_spawn(pool, NULL) : 0;
+  aftermath->start_error = unstaffed ? worker_spawn(pool, nullptr) : 0;
   if (aftermath->start_error != 0) {
     pool_evict_queue(pool, &aftermath->stranded);
     pool->settling++;
@@ -176,7 +176,7 @@ static void tidy(struct pool *pool) {
   for (int limit = LIMIT_DISCARDED; limit <= LIMIT_REJECTED; limit++) {
     latch_close(&pool->lock);
     unsigned long long unlogged = pool->limits[limit].unlogged;
-    pool->limits[limit] = (struct log_limit){0};
+    pool->limits[limit] = (struct log_limit){};
     latch_open(&pool->lock);
     if (unlogged == 0) continue;
     log_format(LOG_WARN, "pool %s %s %llu more since the last such line", pool->name,
@@ -198,7 +198,7 @@ void pool_release_locks(struct pool *pool, struct pool_aftermath *aftermath) {
   if (aftermath->tidies) tidy(pool);
 }
 
-OUT_OF_LINE void pool_unlock(struct pool *pool) {
+[[gnu::noinline]] void pool_unlock(struct pool *pool) {
   struct pool_aftermath aftermath;
   pool_balance(pool, &aftermath);
   pool_release_locks(pool, &aftermath);
@@ -245,26 +245,22 @@ enum wait_result pool_await(struct pool *pool, struct link *list, const struct w
   return result;
 }
 
-static bool has_gone_idle(struct pool *pool, void *unused) {
-  (void)unused;
-  return pool_is_idle(pool);
-}
+static bool has_gone_idle(struct pool *pool, void *) { return pool_is_idle(pool); }
 
-static bool has_terminated(struct pool *pool, void *unused) {
-  (void)unused;
+static bool has_terminated(struct pool *pool, void *) {
   return pool_state(pool) == POOL_TERMINATED;
 }
 
 enum wait_result pool_await_idle(struct pool *pool, const struct wait *wait) {
   pool_lock(pool);
-  enum wait_result result = pool_await(pool, &pool->idle_waiters, wait, has_gone_idle, NULL);
+  enum wait_result result = pool_await(pool, &pool->idle_waiters, wait, has_gone_idle, nullptr);
   pool_unlock(pool);
   return result;
 }
 
 enum wait_result pool_await_termination(struct pool *pool, const struct wait *wait) {
   pool_lock(pool);
-  enum wait_result result = pool_await(pool, &pool->end_waiters, wait, has_terminated, NULL);
+  enum wait_result result = pool_await(pool, &pool->end_waiters, wait, has_terminated, nullptr);
   pool_unlock(pool);
   return result;
 }

@@ -11,19 +11,17 @@
  * thread waits for something that is already true. */
 #pragma once
 
-#include <stdalign.h>
-
 #include "core/log.h"
 #include "core/memory.h"
 #include "core/queue.h"
 #include "core/report.h"
 #include "core/thread.h"
 
-#define POOL_NAME_SIZE 224
-#define POOL_MAX_THREADS 32768
-#define POOL_ANY_THREADS (POOL_MAX_THREADS + 1) /* for math.huge */
-#define POOL_ALERT_KINDS 4
-#define POOL_UNBOUNDED (SIZE_MAX / 2)
+constexpr int POOL_NAME_SIZE = 224;
+constexpr int POOL_MAX_THREADS = 32768;
+constexpr int POOL_ANY_THREADS = POOL_MAX_THREADS + 1; /* for math.huge */
+constexpr int POOL_ALERT_KINDS = 4;
+constexpr size_t POOL_UNBOUNDED = SIZE_MAX / 2;
 
 enum pool_state { POOL_RUNNING, POOL_SHUTDOWN, POOL_STOP, POOL_TIDYING, POOL_TERMINATED };
 
@@ -43,7 +41,7 @@ struct pool_driver {
   struct failure *(*start_worker)(struct worker *worker);
   void (*stop_worker)(struct worker *worker); /* also after a failed start */
 
-  /* `where` is NULL for a worker's own loop, or else what the nested wait was given. */
+  /* `where` is null for a worker's own loop, or else what the nested wait was given. */
   void (*run)(struct task *task, void *where, struct outcome *outcome);
 
   /* The worker has been idle for a while, and should let go of garbage. */
@@ -71,7 +69,7 @@ struct pool_config {
   bool core_timeout;
   bool eager;
   int policy;                      /* the core only stores the rest */
-  struct parcel *handler;          /* kept, or NULL */
+  struct parcel *handler;          /* kept, or null */
   double alerts[POOL_ALERT_KINDS]; /* thresholds; 0 for off */
   int autosize[2];                 /* least and most workers; 0 for off */
 };
@@ -227,7 +225,7 @@ void pool_mark_terminated(struct pool *pool);
 
 /* Admission. A pool that accepts a task takes its own reference, by object_retain_own: any other
  * thread that can reach the task must have a reference of its own. `submitter` is the calling
- * worker, or NULL. A task that has been cancelled meanwhile counts as admitted. */
+ * worker, or null. A task that has been cancelled meanwhile counts as admitted. */
 enum admission { ADMITTED, REFUSED_FULL, REFUSED_SHUTDOWN, REFUSED_INTERRUPTED };
 
 enum admission pool_offer(struct pool *pool, struct task *task, const struct worker *submitter);
@@ -238,7 +236,7 @@ enum admission pool_offer_waiting(struct pool *pool, struct task *task,
 enum admission pool_run_on_own_worker(struct worker *worker, struct task *task, void *where);
 
 /* Mails one task to each live worker. `prepare` runs under the lock, and returns `count` edges
- * whose sources are those tasks, or NULL to give up. */
+ * whose sources are those tasks, or null to give up. */
 enum admission pool_broadcast(struct pool *pool, const struct worker *submitter,
                               const struct edge *(*prepare)(void *context, size_t count),
                               void *context);
@@ -251,7 +249,7 @@ void pool_release_deferred(struct task *task, struct future *input);
 /* Counts a rejection, and returns the configuration that applies to it, as pool_config does. */
 struct pool_config pool_count_rejection(struct pool *pool);
 
-/* The task for "discard_oldest", with a reference, or NULL. */
+/* The task for "discard_oldest", with a reference, or null. */
 struct task *pool_oldest(struct pool *pool);
 
 /* Publishes a claimed task's status, having taken it out of its pool. Returns whether the pool had

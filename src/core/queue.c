@@ -42,14 +42,14 @@ void queue_remove(struct queue *queue, struct task *task) {
 
 struct task *queue_next(const struct queue *queue) {
   struct heap_node *best = queue->ranks.first;
-  struct task *ranked = best ? CONTAINER(best, struct task, rank) : NULL;
+  struct task *ranked = best ? CONTAINER(best, struct task, rank) : nullptr;
   bool outranks = ranked && task_priority(ranked) > queue->plain_priority;
   return outranks || list_is_empty(&queue->plain) ? ranked : task_at(queue->plain.next);
 }
 
 const void *queue_look_ahead(const struct queue *queue) {
   struct link *second = queue->plain.next->next;
-  if (second == &queue->plain) return NULL;
+  if (second == &queue->plain) return nullptr;
   task_prefetch(task_at(second));
   return task_at(second);
 }
@@ -62,7 +62,7 @@ static struct task *first_with_slot(const struct link *list, size_t *skipped) {
       return task_at(link);
     }
   }
-  return NULL;
+  return nullptr;
 }
 
 struct task *queue_oldest(const struct queue *queue, size_t spoken_for) {

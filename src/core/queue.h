@@ -22,7 +22,7 @@ void queue_add_plain(struct queue *queue, struct link *tasks, size_t count, size
 void queue_remove(struct queue *queue, struct task *task);
 struct task *queue_next(const struct queue *queue);
 
-/* Starts fetching the task after the next, and returns its address or NULL. Taking one task writes
+/* Starts fetching the task after the next, and returns its address or null. Taking one task writes
  * to the next, so that is the first one that there is still time for. */
 const void *queue_look_ahead(const struct queue *queue);
 
@@ -32,5 +32,5 @@ struct task *queue_oldest(const struct queue *queue, size_t spoken_for);
 static inline struct task *task_at(struct link *link) { return CONTAINER(link, struct task, link); }
 
 static inline void task_set_place(struct task *task, enum task_place place) {
-  atomic_store_explicit(&task->place, (uint8_t)place, memory_order_release);
+  atomic_store_explicit(&task->place, place, memory_order_release);
 }

@@ -5,7 +5,7 @@
 #include "core/task.h"
 
 /* Enough for one number. */
-#define RECEIPT_SIZE 9
+constexpr int RECEIPT_SIZE = 9;
 
 struct receipt {
   uint8_t size;
@@ -13,8 +13,8 @@ struct receipt {
 };
 
 /* If the caller is the task's only owner and the result fits, does what task_dissolve does.
- * Otherwise returns NULL. */
+ * Otherwise returns null. */
 struct envelope *receipt_write(struct receipt *receipt, struct task *task, struct spares *spares);
 
-/* A task like the one that was dissolved, or NULL without memory. */
+/* A task like the one that was dissolved, or null without memory. */
 struct task *receipt_redeem(const struct receipt *receipt, struct envelope *envelope);

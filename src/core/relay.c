@@ -4,12 +4,9 @@
 
 static atomic_long pending;
 
-bool relay_is_any_pending(void) { return pending > 0; }
+bool relay_is_any_pending() { return pending > 0; }
 
-static void settled(struct future *future) {
-  (void)future;
-  pending--;
-}
+static void settled(struct future *) { pending--; }
 
 static void abandon(void *relay) {
   future_abort(relay, FUTURE_CANCELLED, FAILURE_CANCELLED, "its pool ended before its result came");
@@ -24,8 +21,8 @@ static const struct future_type relay_type = {.object = {OBJECT_FUTURE, abandon,
                                               .settled = settled};
 
 struct relay *relay_new(struct parcel *canceller, int64_t ticket) {
-  struct relay *relay = future_new(&relay_type, sizeof *relay, NULL);
-  if (!relay) return NULL;
+  struct relay *relay = future_new(&relay_type, sizeof *relay, nullptr);
+  if (!relay) return nullptr;
   relay->canceller = object_hold(canceller);
   relay->ticket = ticket;
   atomic_init(&relay->future.state, FUTURE_WATCHED); /* so that `settled` is called */
@@ -34,5 +31,5 @@ struct relay *relay_new(struct parcel *canceller, int64_t ticket) {
 }
 
 struct relay *relay_of(struct future *future) {
-  return future_type(future) == &relay_type ? (struct relay *)future : NULL;
+  return future_type(future) == &relay_type ? (struct relay *)future : nullptr;
 }

@@ -11,8 +11,8 @@ struct relay {
 
 struct relay *relay_new(struct parcel *canceller, int64_t ticket);
 
-/* NULL if the future is no relay. */
+/* Null if the future is no relay. */
 struct relay *relay_of(struct future *future);
 
 /* Whether someone may be waiting for a result from outside. */
-bool relay_is_any_pending(void);
+bool relay_is_any_pending();

@@ -6,7 +6,7 @@
 #include "core/thread.h"
 
 /* Past this, a slow `on_error` would hold memory without bound; the log takes the excess. */
-#define BACKLOG_LIMIT 100000
+constexpr int BACKLOG_LIMIT = 100000;
 
 struct notice {
   struct link link;
@@ -19,12 +19,12 @@ static struct latch tracked_lock;
 static struct link tracked = LIST_INITIALIZER(tracked);
 static _Atomic uint64_t reported;
 
-void report_reset_after_fork(void) {
-  tracked_lock = (struct latch){0};
+void report_reset_after_fork() {
+  tracked_lock = (struct latch){};
   list_init(&tracked);
 }
 
-uint64_t report_count(void) { return atomic_load(&reported); }
+uint64_t report_count() { return atomic_load(&reported); }
 
 void service_init(struct service *service) { list_init(&service->notices); }
 
@@ -38,7 +38,7 @@ static struct pool *responsible_pool(const struct future *future) {
   return future->failure->pool ? future->failure->pool : future->pool;
 }
 
-OUT_OF_LINE void report_if_unobserved(struct future *future) {
+[[gnu::noinline]] void report_if_unobserved(struct future *future) {
   latch_close(&tracked_lock);
   list_remove(&future->unobserved);
   latch_open(&tracked_lock);
@@ -89,7 +89,7 @@ static void serve(struct pool *pool) {
   for (;; latch_close(&service->lock)) {
     struct link *link = list_pop(&service->notices);
     if (!link && !service->announces_end) break;
-    service->backlog -= link != NULL;
+    service->backlog -= link != nullptr;
     if (!link) service->announces_end = false;
     latch_open(&service->lock);
     if (link) {
@@ -108,7 +108,7 @@ static void run_service(void *argument) {
   thread_set_name("luapool-service");
   waiter_adopt(&pool->service.waiter);
   serve(pool);
-  waiter_adopt(NULL);
+  waiter_adopt(nullptr);
   object_release(pool);
 }
 
@@ -128,7 +128,7 @@ static bool post(struct pool *pool, struct notice content) {
   struct service *service = &pool->service;
   latch_close(&service->lock);
   bool has_room = !service->closed && service->backlog < BACKLOG_LIMIT;
-  struct notice *notice = has_room ? memory_allocate(sizeof *notice) : NULL;
+  struct notice *notice = has_room ? memory_allocate(sizeof *notice) : nullptr;
   if (!notice) {
     latch_open(&service->lock);
     return false;

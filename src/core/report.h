@@ -23,11 +23,11 @@ void report_if_unobserved(struct future *future);
 /* Reports what is tracked for the host's pools, and for no pool if `with_poolless`. */
 void report_all_unobserved(const struct host *host, bool with_poolless);
 
-/* Borrows the failure. `pool` may be NULL. */
+/* Borrows the failure. `pool` may be null. */
 void report_failure(struct pool *pool, struct failure *failure);
 
 /* How many failures this process has reported. */
-uint64_t report_count(void);
+uint64_t report_count();
 
 /* Takes the message, and has the pool's `on_alert` called with it. */
 void report_alert(struct pool *pool, struct message *alert);
@@ -36,4 +36,4 @@ void report_alert(struct pool *pool, struct message *alert);
 void report_end(struct pool *pool);
 
 void service_init(struct service *service);
-void report_reset_after_fork(void);
+void report_reset_after_fork();

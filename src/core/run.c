@@ -9,8 +9,8 @@
 #include "core/task.h"
 #include "core/worker.h"
 
-static OUT_OF_LINE void abort_late(struct task *task, unsigned reach, enum failure_kind kind,
-                                   const char *problem, int64_t limit) {
+[[gnu::noinline]] static void abort_late(struct task *task, unsigned reach, enum failure_kind kind,
+                                         const char *problem, int64_t limit) {
   char message[96];
   snprintf(message, sizeof message, "%s %g s", problem, (double)limit / SECOND);
   task_abort(task, (struct abort_order){
@@ -56,7 +56,7 @@ bool task_start(struct task *task, struct worker *worker, int64_t now) {
   /* A worker reuses the time at which its last task ended, which can precede this submit. */
   atomic_store_explicit(&task->started_at, now > task->queued_at ? now : task->queued_at,
                         memory_order_relaxed);
-  return future_advance(&task->future, STATUS_BIT(FUTURE_PENDING), FUTURE_RUNNING, NULL);
+  return future_advance(&task->future, STATUS_BIT(FUTURE_PENDING), FUTURE_RUNNING, nullptr);
 }
 
 /* Returns false if the task has expired, though its timer has yet to say so. */
@@ -73,7 +73,7 @@ static bool switch_deadlines(struct task *task) {
 
 /* Someone else has claimed the task. They signal this thread before they publish, and the system
  * call takes that signal before any other task can. */
-static OUT_OF_LINE void step_aside(struct task *task, struct outcome *outcome) {
+[[gnu::noinline]] static void step_aside(struct task *task, struct outcome *outcome) {
   future_await_claimant(&task->future);
   sched_yield();
   if (outcome->failure && task_is_series(task) && outcome->failure->facts.kind == FAILURE_ERROR) {
@@ -107,7 +107,7 @@ static void conclude(struct ending *ending, struct outcome *outcome) {
   if (trace) trace(task, traced_status(task, status), ending->time);
   if (task_is_series(task) && status == FUTURE_DONE && schedule_next_run(task, ending->time)) {
     message_clear(&outcome->result);
-  } else if (future_advance(&task->future, REACH_STARTED, FUTURE_CLAIMED, NULL)) {
+  } else if (future_advance(&task->future, REACH_STARTED, FUTURE_CLAIMED, nullptr)) {
     if (task->counted) tally_add(&task->worker->tally.counters[status - FUTURE_DONE], 1);
     task->counted = false;
     task->accepted = false;
@@ -132,7 +132,7 @@ static void record_times(const struct task *task, int64_t end) {
 
 void task_perform(struct task *task, const struct pool_driver *driver, void *where,
                   struct ending *ending) {
-  struct outcome outcome = {0};
+  struct outcome outcome = {};
   if (switch_deadlines(task)) driver->run(task, where, &outcome);
   if (has_deadlines(task)) timer_disarm(&task->timer);
   int64_t now = platform_stamp();

@@ -2,7 +2,7 @@
 
 #include "core/worker.h"
 
-static void release(void *task) { pool_release_deferred(task, NULL); }
+static void release(void *task) { pool_release_deferred(task, nullptr); }
 
 /* Under the inbox's lock, so that whoever withdraws the task finds its timer armed. */
 static void defer_until(struct pool *pool, struct task *task, int64_t when) {
@@ -26,7 +26,7 @@ enum admission schedule_task(struct task *task, int64_t delay, const struct work
   task->future.reports_at_once = is_series;
   task->queued_at = platform_now();
   latch_close(&pool->inbox.lock);
-  bool accepts = pool_accepts_from(pool, is_series ? NULL : submitter);
+  bool accepts = pool_accepts_from(pool, is_series ? nullptr : submitter);
   if (accepts && is_series) object_hold(pool);
   if (accepts) defer_until(pool, task, time_after(task->queued_at, delay));
   latch_open(&pool->inbox.lock);
@@ -34,11 +34,11 @@ enum admission schedule_task(struct task *task, int64_t delay, const struct work
   return accepts ? ADMITTED : REFUSED_SHUTDOWN;
 }
 
-OUT_OF_LINE bool schedule_next_run(struct task *task, int64_t now) {
+[[gnu::noinline]] bool schedule_next_run(struct task *task, int64_t now) {
   struct pool *pool = task->future.pool;
   pool_lock(pool);
   bool is_open = pool_state(pool) == POOL_RUNNING;
-  bool continues = is_open && future_advance(&task->future, REACH_STARTED, FUTURE_PENDING, NULL);
+  bool continues = is_open && future_advance(&task->future, REACH_STARTED, FUTURE_PENDING, nullptr);
   if (continues) {
     tally_add(&pool->tally.counters[TALLY_DONE], 1);
     int64_t from = task->schedule == SCHEDULE_FIXED_RATE ? task->due_at : now;

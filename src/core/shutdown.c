@@ -56,7 +56,7 @@ void pool_shutdown(struct pool *pool) { shut_down(pool, false); }
 void pool_abandon(void *pool) { shut_down(pool, true); }
 
 static struct task *find_running(struct pool *pool, int64_t started_by) {
-  struct task *found = NULL;
+  struct task *found = nullptr;
   pool_lock(pool);
   LIST_EACH (link, &pool->workers) {
     if (!found) found = worker_outermost_running(worker_at(link), started_by);
@@ -98,8 +98,9 @@ static bool cancel_evicted(struct task *task, struct buffer *stopped) {
   struct abort_order order = cancellation(REACH_UNSTARTED, "cancelled by shutdown_now");
   /* Only a stage that was released has its input, and a broadcast means nothing elsewhere. */
   bool can_move = !task->pinned && (task->stage == STAGE_NONE || task->counted);
-  struct stopped_task *entry = stopped && can_move ? buffer_extend(stopped, sizeof *entry) : NULL;
-  if (entry) order.heir = task_new_like(task, NULL);
+  struct stopped_task *entry =
+      stopped && can_move ? buffer_extend(stopped, sizeof *entry) : nullptr;
+  if (entry) order.heir = task_new_like(task, nullptr);
   bool cancelled = task_abort(task, order);
   if (entry && cancelled && order.heir) {
     *entry = (struct stopped_task){object_retain(task), order.heir};

@@ -124,8 +124,8 @@ static void depart(struct worker *worker, struct failure *cause) {
 
 static void leave(struct worker *worker, struct failure *cause) {
   struct pool *pool = worker->pool;
-  waiter_adopt(NULL);
-  thread_set_name(NULL);
+  waiter_adopt(nullptr);
+  thread_set_name(nullptr);
   pool_lock(pool);
   for (struct task *task; (task = worker_take_fork(worker, false));) {
     task->order = ++pool->inbox.last_order;
@@ -148,7 +148,7 @@ static struct failure *apply_plan(const struct thread_plan *plan) {
   error = plan->has_nice ? platform_set_nice(plan->nice) : 0;
   if (error != 0) return worker_refusal("set the thread's nice value", error);
   error = plan->has_cpus ? platform_set_cpus(&plan->cpus) : 0;
-  return error != 0 ? worker_refusal("bind the thread to its cpus", error) : NULL;
+  return error != 0 ? worker_refusal("bind the thread to its cpus", error) : nullptr;
 }
 
 static void begin_start(struct worker *worker) {
@@ -206,7 +206,7 @@ static struct failure *plan_thread(struct worker *worker) {
   struct pool *pool = worker->pool;
   pool_lock(pool);
   pool_await(pool, &pool->turn_waiters, &(struct wait){.deadline = NEVER}, has_turn, worker);
-  worker->plan = (struct thread_plan){0};
+  worker->plan = (struct thread_plan){};
   memcpy(worker->plan.name, worker->name, sizeof worker->name);
   pool_unlock(pool);
   thread_set_name(worker->name);
@@ -229,8 +229,8 @@ static void plan_and_work(void *argument) {
     work(worker);
     return;
   }
-  waiter_adopt(NULL);
-  thread_set_name(NULL);
+  waiter_adopt(nullptr);
+  thread_set_name(nullptr);
   int error = failure ? 0 : launch(worker, work, worker->plan.stack_size);
   if (error != 0) failure = worker_refusal("start a thread with that stack size", error);
   if (!failure) return;

@@ -15,7 +15,7 @@ enum admission stage_attach(struct task *task, struct future *source,
 
 /* Tells waiting workers what the stage now needs. Returns whether that includes the stage. */
 static bool announce_needs(struct task *task, struct future *followed) {
-  struct needs needs = {0};
+  struct needs needs = {};
   graph_lock();
   needs_find(&needs, followed);
   bool is_circular = task->future.last_visit == needs.stamp;
@@ -26,12 +26,12 @@ static bool announce_needs(struct task *task, struct future *followed) {
 }
 
 /* A `finally` that went well ends as its input did. */
-static OUT_OF_LINE void end_following(struct task *task, struct future *followed) {
-  if (!future_advance(&task->future, STATUS_BIT(FUTURE_FOLLOWING), FUTURE_CLAIMED, NULL)) return;
+[[gnu::noinline]] static void end_following(struct task *task, struct future *followed) {
+  if (!future_advance(&task->future, STATUS_BIT(FUTURE_FOLLOWING), FUTURE_CLAIMED, nullptr)) return;
   struct future *input = task->input;
   bool passes_input = input && future_status(followed) == FUTURE_DONE;
   enum future_status status = future_adopt(&task->future, passes_input ? input : followed);
-  task->input = NULL;
+  task->input = nullptr;
   future_settle(&task->future, status);
   object_release(input);
 }
@@ -55,8 +55,7 @@ static bool runs_after(const struct task *task, enum future_status status) {
   return task->stage == STAGE_FINALLY || (task->stage == STAGE_THEN) == (status == FUTURE_DONE);
 }
 
-void stage_source_settled(struct future *future, struct future *source, const struct edge *edge) {
-  (void)edge;
+void stage_source_settled(struct future *future, struct future *source, const struct edge *) {
   struct task *task = task_of(future);
   if (future_status(future) != FUTURE_PENDING) {
     end_following(task, source);

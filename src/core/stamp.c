@@ -4,17 +4,17 @@
 
 #ifdef __x86_64__
 
-#define LONGEST_COUNT (50 * MICROSECOND)
-#define SHORTEST_CALIBRATION (2 * MILLISECOND)
-#define SLOWEST_READING 1000 /* in ticks; a longer one was interrupted, and fixes no point */
-#define FRACTION_BITS 32
+constexpr int64_t LONGEST_COUNT = 50 * MICROSECOND;
+constexpr int64_t SHORTEST_CALIBRATION = 2 * MILLISECOND;
+constexpr int SLOWEST_READING = 1000; /* in ticks; a longer one was interrupted, and is no use */
+constexpr int FRACTION_BITS = 32;
 
 struct reading {
   uint64_t ticks;
   int64_t time;
 };
 
-static _Thread_local struct {
+static thread_local struct {
   struct reading last;
   uint64_t span;  /* for how many ticks `last` is good; 0 until there is a rate */
   uint64_t rate;  /* nanoseconds a tick, in fixed point */
@@ -30,7 +30,7 @@ static void calibrate(struct reading now) {
   counter.calibration = now;
 }
 
-static OUT_OF_LINE int64_t read_again(void) {
+[[gnu::noinline]] static int64_t read_again() {
   uint64_t before = __builtin_ia32_rdtsc();
   int64_t time = platform_now();
   uint64_t duration = __builtin_ia32_rdtsc() - before;
@@ -42,7 +42,7 @@ static OUT_OF_LINE int64_t read_again(void) {
   return time;
 }
 
-int64_t platform_stamp(void) {
+int64_t platform_stamp() {
   uint64_t ticks = __builtin_ia32_rdtsc() - counter.last.ticks;
   int64_t time = ticks < counter.span
                      ? counter.last.time + (int64_t)(ticks * counter.rate >> FRACTION_BITS)
@@ -53,6 +53,6 @@ int64_t platform_stamp(void) {
 
 #else
 
-int64_t platform_stamp(void) { return platform_now(); }
+int64_t platform_stamp() { return platform_now(); }
 
 #endif

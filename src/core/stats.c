@@ -1,6 +1,6 @@
 #include "core/stats.h"
 
-#define STEPS (1U << HISTOGRAM_PRECISION)
+constexpr unsigned STEPS = 1U << HISTOGRAM_PRECISION;
 
 static unsigned bucket_of(uint64_t value) {
   if (value < STEPS) return (unsigned)value;

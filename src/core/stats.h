@@ -8,9 +8,9 @@
 #include <stdint.h>
 
 /* With 32 buckets for each power of two, a bucket's middle is within 1.6% of its values. */
-#define HISTOGRAM_PRECISION 5
-#define HISTOGRAM_MAGNITUDES 44
-#define HISTOGRAM_BUCKETS (HISTOGRAM_MAGNITUDES << HISTOGRAM_PRECISION)
+constexpr int HISTOGRAM_PRECISION = 5;
+constexpr int HISTOGRAM_MAGNITUDES = 44;
+constexpr int HISTOGRAM_BUCKETS = HISTOGRAM_MAGNITUDES << HISTOGRAM_PRECISION;
 
 typedef _Atomic uint64_t tally_count;
 

@@ -3,7 +3,7 @@
 #include "core/memory.h"
 #include "core/wait.h"
 
-#define FIRST_BUCKET_COUNT 16
+constexpr int FIRST_BUCKET_COUNT = 16;
 
 struct bucket {
   struct store_entry *first;
@@ -31,7 +31,7 @@ struct store_entry *store_entry_new(struct store_key key, struct message *value)
   struct store_entry *entry = object_new(&type, sizeof *entry + key.size);
   if (!entry) {
     message_clear(value);
-    return NULL;
+    return nullptr;
   }
   entry->hash = hash_key(key);
   entry->value = *value;
@@ -67,14 +67,14 @@ static void resize(struct store *store, size_t bucket_count) {
   store->bucket_count = bucket_count;
 }
 
-struct store *store_new(void) {
+struct store *store_new() {
   static const struct object_type type = {.kind = OBJECT_STORE, .destroy = destroy};
   struct store *store = object_new(&type, sizeof *store);
-  if (!store) return NULL;
+  if (!store) return nullptr;
   resize(store, FIRST_BUCKET_COUNT);
   if (store->buckets) return store;
   object_release(store);
-  return NULL;
+  return nullptr;
 }
 
 static bool has_key(const struct store_entry *entry, struct store_key key, uint64_t hash) {
@@ -97,14 +97,14 @@ struct store_entry *store_get(struct store *store, struct store_key key) {
   return entry;
 }
 
-/* Under the lock. Returns what was there. Either may be NULL. */
+/* Under the lock. Returns what was there. Either may be null. */
 static struct store_entry *exchange(struct store *store, struct store_entry **place,
                                     struct store_entry *entry) {
   struct store_entry *old = *place;
-  struct store_entry *rest = old ? old->next : NULL;
+  struct store_entry *rest = old ? old->next : nullptr;
   if (entry) entry->next = rest;
   *place = entry ? entry : rest;
-  store->count = store->count + (entry != NULL) - (old != NULL);
+  store->count = store->count + (entry != nullptr) - (old != nullptr);
   if (store->count > store->bucket_count) resize(store, 2 * store->bucket_count);
   return old;
 }
@@ -120,14 +120,14 @@ bool store_set(struct store *store, struct store_key key, struct store_entry *en
 }
 
 struct store_entry *store_take(struct store *store, struct store_key key) {
-  struct store_entry *entry = exchange(store, lock_and_find(store, key), NULL);
+  struct store_entry *entry = exchange(store, lock_and_find(store, key), nullptr);
   latch_open(&store->lock);
   return entry;
 }
 
 void store_snapshot(struct store *store, struct buffer *entries) {
   latch_close(&store->lock);
-  void **next = store->count > 0 ? buffer_extend(entries, store->count * sizeof *next) : NULL;
+  void **next = store->count > 0 ? buffer_extend(entries, store->count * sizeof *next) : nullptr;
   for (size_t i = 0; next && i < store->bucket_count; i++) {
     for (struct store_entry *entry = store->buckets[i].first; entry; entry = entry->next) {
       *next++ = object_retain(entry);

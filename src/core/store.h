@@ -20,20 +20,20 @@ struct store_entry {
   char key[];
 };
 
-struct store *store_new(void);
+struct store *store_new();
 
 /* Takes the value, also when it fails. */
 struct store_entry *store_entry_new(struct store_key key, struct message *value);
 
-/* With a reference, or NULL. */
+/* With a reference, or null. */
 struct store_entry *store_get(struct store *store, struct store_key key);
 
-/* Takes `entry`, which is NULL to remove the key. With `expected`, nothing changes, and it returns
+/* Takes `entry`, which is null to remove the key. With `expected`, nothing changes, and it returns
  * false, unless the key's entry is still `*expected`. */
 bool store_set(struct store *store, struct store_key key, struct store_entry *entry,
                struct store_entry *const *expected);
 
-/* Removes the key, and returns its entry with a reference, or NULL. */
+/* Removes the key, and returns its entry with a reference, or null. */
 struct store_entry *store_take(struct store *store, struct store_key key);
 
 /* Adds a pointer to each entry, with a reference; nothing if the buffer cannot grow. */

@@ -18,7 +18,7 @@ void task_release_inputs(struct task *task) {
   if (task->payload.is_heavy) message_clear(&task->payload);
   if (task->stage == STAGE_NONE || task->stage == STAGE_FINALLY) return;
   object_release(task->input);
-  task->input = NULL;
+  task->input = nullptr;
 }
 
 static void clear(struct task *task) {
@@ -53,7 +53,7 @@ static const struct future_type task_type = {.object = {.kind = OBJECT_FUTURE, .
 
 void task_use_timer(struct task *task) {
   task->uses_timer = true;
-  task->timer.action = NULL;
+  task->timer.action = nullptr;
   atomic_init(&task->due_at, 0);
 }
 
@@ -72,14 +72,14 @@ static inline struct task *init(struct task *task, struct envelope *envelope) {
   return task;
 }
 
-OUT_OF_LINE struct task *task_new(struct envelope *envelope) {
+[[gnu::noinline]] struct task *task_new(struct envelope *envelope) {
   struct task *task = memory_allocate(sizeof *task);
-  return task ? init(task, object_hold(envelope)) : NULL;
+  return task ? init(task, object_hold(envelope)) : nullptr;
 }
 
 struct task *task_new_from(struct spares *spares, struct envelope *envelope) {
   struct task *task = block_take(spares);
-  return task ? init(task, envelope) : NULL;
+  return task ? init(task, envelope) : nullptr;
 }
 
 struct task *task_new_like(const struct task *task, struct spares *spares) {
@@ -87,10 +87,10 @@ struct task *task_new_like(const struct task *task, struct spares *spares) {
   heading.pool = task->future.pool;
   struct envelope *envelope = task->hops ? envelope_new(&heading) : object_hold(task->envelope);
   if (envelope && task->hops) object_hold_first(envelope);
-  struct task *copy = envelope ? task_new_from(spares, envelope) : NULL;
+  struct task *copy = envelope ? task_new_from(spares, envelope) : nullptr;
   if (!copy) {
     object_drop(envelope);
-    return NULL;
+    return nullptr;
   }
   copy->stage = task->stage;
   copy->unattended = task->unattended;
@@ -100,7 +100,7 @@ struct task *task_new_like(const struct task *task, struct spares *spares) {
 }
 
 struct task *task_of(struct future *future) {
-  return future_type(future) == &task_type ? (struct task *)future : NULL;
+  return future_type(future) == &task_type ? (struct task *)future : nullptr;
 }
 
 const char *task_name(const struct task *task) {
@@ -131,7 +131,7 @@ bool task_was_forwarded_by(const struct task *task, const struct pool *pool) {
 static void bequeath(struct task *task, struct task *heir) {
   heir->input = object_retain(task->input);
   heir->payload = task->payload;
-  task->payload = (struct message){0};
+  task->payload = (struct message){};
 }
 
 struct failure *task_failure(const struct task *task, struct failure_facts facts,
@@ -154,7 +154,7 @@ static struct failure *explain(const struct task *task, const struct abort_order
   if (order->cause) return task_failure(task, order->cause->facts, &order->cause->encoded);
   struct failure_facts facts = {.kind = order->kind, .fields = {order->message}};
   facts.fields[FIELD_THREAD] = thread;
-  return task_failure(task, facts, NULL);
+  return task_failure(task, facts, nullptr);
 }
 
 bool task_abort(struct task *task, struct abort_order order) {
@@ -164,7 +164,7 @@ bool task_abort(struct task *task, struct abort_order order) {
     if (was != FUTURE_CLAIMED) return false;
     future_await_claimant(&task->future);
   }
-  const char *thread = was == FUTURE_RUNNING && task->worker ? task->worker->name : NULL;
+  const char *thread = was == FUTURE_RUNNING && task->worker ? task->worker->name : nullptr;
   if (was == FUTURE_RUNNING && !order.lets_run_end) stop_runner(task);
   future_set_failure(&task->future, order.status, explain(task, &order, thread));
   task_tracer *trace = current_tracer;

@@ -12,9 +12,14 @@
 struct worker;
 struct pool_driver;
 
-enum task_place { PLACE_NONE, PLACE_QUEUE, PLACE_MAIL, PLACE_DEQUE, PLACE_DEFERRED };
-enum task_stage { STAGE_NONE, STAGE_THEN, STAGE_CATCH, STAGE_FINALLY };
-enum task_schedule { SCHEDULE_NONE, SCHEDULE_ONCE, SCHEDULE_FIXED_RATE, SCHEDULE_FIXED_DELAY };
+enum task_place : uint8_t { PLACE_NONE, PLACE_QUEUE, PLACE_MAIL, PLACE_DEQUE, PLACE_DEFERRED };
+enum task_stage : uint8_t { STAGE_NONE, STAGE_THEN, STAGE_CATCH, STAGE_FINALLY };
+enum task_schedule : uint8_t {
+  SCHEDULE_NONE,
+  SCHEDULE_ONCE,
+  SCHEDULE_FIXED_RATE,
+  SCHEDULE_FIXED_DELAY
+};
 
 /* A plain run touches the future's first two cache lines and the two from `payload` on. */
 struct task {
@@ -29,8 +34,8 @@ struct task {
   struct message payload;
   struct envelope *envelope;
   int64_t queued_at;
-  uint8_t stage;
-  uint8_t schedule;
+  enum task_stage stage;
+  enum task_schedule schedule;
   bool takes_slot;
   bool pinned;     /* only the worker that it is mailed to may run it */
   bool unattended; /* nobody has its future */
@@ -40,11 +45,11 @@ struct task {
   bool accepted;
   bool counted; /* it is in `submitted`, and not yet in an ending */
   struct link link;
-  _Atomic uint8_t place;
+  _Atomic enum task_place place;
 
   /* Written by the runner before it starts the task. */
   atomic_bool stop;      /* raised by whoever stops it, lowered by the runner when it reacts */
-  struct worker *worker; /* NULL on any other thread */
+  struct worker *worker; /* null on any other thread */
   _Atomic int64_t started_at;
 
   /* Few tasks need these, so each is only set when it is put to use. */
@@ -64,11 +69,11 @@ struct outcome {
 };
 
 /* What task_abort may stop. */
-#define REACH_UNSTARTED STATUS_BIT(FUTURE_PENDING)
-#define REACH_STARTED STATUS_BIT(FUTURE_RUNNING)
-#define REACH_ANY (REACH_UNSTARTED | REACH_STARTED | STATUS_BIT(FUTURE_FOLLOWING))
+constexpr unsigned REACH_UNSTARTED = STATUS_BIT(FUTURE_PENDING);
+constexpr unsigned REACH_STARTED = STATUS_BIT(FUTURE_RUNNING);
+constexpr unsigned REACH_ANY = REACH_UNSTARTED | REACH_STARTED | STATUS_BIT(FUTURE_FOLLOWING);
 
-/* Takes a hold on the envelope. These three return NULL without memory. */
+/* Takes a hold on the envelope. These three return null without memory. */
 struct task *task_new(struct envelope *envelope);
 
 /* The same in a spare block, and with a hold that the caller gives up if it succeeds. */
@@ -85,11 +90,11 @@ static inline const struct heading *task_heading(const struct task *task) {
   return &task->envelope->heading;
 }
 
-/* NULL if the future is not a task. */
+/* Null if the future is not a task. */
 struct task *task_of(struct future *future);
 const char *task_name(const struct task *task);
 
-/* NULL if it has none. */
+/* Null if it has none. */
 static inline const struct task_options *task_options(const struct task *task) {
   return task_heading(task)->options;
 }
@@ -122,7 +127,7 @@ bool task_was_forwarded_by(const struct task *task, const struct pool *pool);
 /* Frees what only a run needs. For the runner, or for whoever claimed an unstarted task. */
 void task_release_inputs(struct task *task);
 
-/* A failure with the task's name, pool and origin, and a copy of `encoded`, which may be NULL. */
+/* A failure with the task's name, pool and origin, and a copy of `encoded`, which may be null. */
 struct failure *task_failure(const struct task *task, struct failure_facts facts,
                              const struct message *encoded);
 

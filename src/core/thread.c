@@ -17,7 +17,7 @@ struct launch {
   size_t stack_size;
 };
 
-static _Thread_local const char *current_name;
+static thread_local const char *current_name;
 
 /* Each thread that ends joins the one that ended before it, so only the last is left to join. */
 static struct {
@@ -28,26 +28,26 @@ static struct {
 } ended = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* The wait is short, and safe under the lock: a thread waits for nothing once it is `last`. */
-static void join_last(void) {
-  if (ended.has_last) pthread_join(ended.last, NULL);
+static void join_last() {
+  if (ended.has_last) pthread_join(ended.last, nullptr);
   ended.has_last = false;
 }
 
-void thread_reap(void) {
+void thread_reap() {
   pthread_mutex_lock(&ended.lock);
   join_last();
   pthread_mutex_unlock(&ended.lock);
 }
 
 /* A process can exit without closing its Lua state. */
-static void reap_at_exit(void) {
+static void reap_at_exit() {
   pthread_mutex_lock(&ended.lock);
   ended.is_exiting = true;
   join_last();
   pthread_mutex_unlock(&ended.lock);
 }
 
-static void watch_exit(void) { atexit(reap_at_exit); }
+static void watch_exit() { atexit(reap_at_exit); }
 
 void thread_end(atomic_int *census) {
   pthread_mutex_lock(&ended.lock);
@@ -66,7 +66,7 @@ static void *thread_main(void *argument) {
   launcher_leave();
   thread_end(launch.census);
   object_release(launch.owner);
-  return NULL;
+  return nullptr;
 }
 
 /* Faults stay open. SIGPIPE does not: stopping a task kills the child that it writes to. */
@@ -88,7 +88,7 @@ static int create(void *argument) {
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
   pthread_t thread;
   if (error == 0) error = pthread_create(&thread, &attributes, thread_main, launch);
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   pthread_attr_destroy(&attributes);
   return error;
 }
@@ -115,10 +115,10 @@ void thread_set_name(const char *name) {
   if (name) platform_name_thread(name);
 }
 
-const char *thread_name(void) { return current_name ? current_name : "main"; }
+const char *thread_name() { return current_name ? current_name : "main"; }
 
-void thread_reset_after_fork(void) {
-  pthread_mutex_init(&ended.lock, NULL);
+void thread_reset_after_fork() {
+  pthread_mutex_init(&ended.lock, nullptr);
   ended.has_last = false;
   launcher_reset_after_fork();
 }

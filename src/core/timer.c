@@ -1,7 +1,6 @@
 #include "core/timer.h"
 
 #include <sched.h>
-#include <stdalign.h>
 
 #include "core/memory.h"
 #include "core/object.h"
@@ -25,7 +24,7 @@ static atomic_bool is_prepared;
 
 static void unlink_timer(struct timer *timer) {
   heap_remove(&timers.heap, &timer->node);
-  timer->action = NULL;
+  timer->action = nullptr;
   timers.deadlines -= timer->is_deadline;
 }
 
@@ -49,8 +48,7 @@ static void sleep_until(int64_t when) {
   timers.wake_time = 0;
 }
 
-static void run_timers(void *unused) {
-  (void)unused;
+static void run_timers(void *) {
   thread_set_name("luapool-timer");
   waiter_adopt(&timers.waiter);
   latch_close(&timers.lock);
@@ -66,10 +64,10 @@ static void run_timers(void *unused) {
   latch_open(&timers.lock);
 }
 
-int timer_prepare(void) {
+int timer_prepare() {
   if (atomic_load(&is_prepared)) return 0;
   latch_close(&timers.lock);
-  int error = timers.running ? 0 : thread_start(run_timers, NULL, 0, &timers.census, NULL);
+  int error = timers.running ? 0 : thread_start(run_timers, nullptr, 0, &timers.census, nullptr);
   timers.running = error == 0;
   timers.stopping = false;
   atomic_store(&is_prepared, timers.running);
@@ -77,8 +75,8 @@ int timer_prepare(void) {
   return error;
 }
 
-OUT_OF_LINE void timer_arm(struct timer *timer, void *owner, int64_t when, timer_action *action,
-                           bool is_deadline) {
+[[gnu::noinline]] void timer_arm(struct timer *timer, void *owner, int64_t when,
+                                 timer_action *action, bool is_deadline) {
   latch_close(&timers.lock);
   if (timer->action) {
     unlink_timer(timer);
@@ -97,20 +95,20 @@ OUT_OF_LINE void timer_arm(struct timer *timer, void *owner, int64_t when, timer
 
 void timer_disarm(struct timer *timer) {
   latch_close(&timers.lock);
-  void *owner = timer->action ? timer->owner : NULL;
+  void *owner = timer->action ? timer->owner : nullptr;
   if (owner) unlink_timer(timer);
   latch_open(&timers.lock);
   object_release(owner);
 }
 
-bool timer_has_deadlines(void) {
+bool timer_has_deadlines() {
   latch_close(&timers.lock);
   bool found = timers.deadlines > 0;
   latch_open(&timers.lock);
   return found;
 }
 
-void timer_stop(void) {
+void timer_stop() {
   latch_close(&timers.lock);
   timers.stopping = true;
   atomic_store(&is_prepared, false);
@@ -123,9 +121,9 @@ void timer_stop(void) {
   latch_open(&timers.lock);
 }
 
-void timer_reset_after_fork(void) {
-  timers.lock = (struct latch){0};
-  timers.heap = (struct heap){0};
+void timer_reset_after_fork() {
+  timers.lock = (struct latch){};
+  timers.heap = (struct heap){};
   timers.deadlines = 0;
   timers.running = false;
   atomic_store(&is_prepared, false);

@@ -4,21 +4,19 @@
 
 enum { AWAKE, WOKEN, SLEEPING, PARKED };
 
-#define SPIN_TIME (50 * MICROSECOND)
-#define SPIN_TIME_BEFORE_YIELD (12 * MICROSECOND)
-#define POLLS_PER_CLOCK_READ 8
+constexpr int64_t SPIN_TIME = 50 * MICROSECOND;
+constexpr int64_t SPIN_TIME_BEFORE_YIELD = 12 * MICROSECOND;
+constexpr int POLLS_PER_CLOCK_READ = 8;
 
 /* A signal ends a sleep at once; this bounds the delay when it comes just before one. */
-#define POLL_INTERVAL (100 * MILLISECOND)
+constexpr int64_t POLL_INTERVAL = 100 * MILLISECOND;
 
-static _Thread_local struct waiter own_waiter;
-static _Thread_local struct waiter *adopted_waiter;
-static _Thread_local struct wakes *postponed;
+static thread_local struct waiter own_waiter;
+static thread_local struct waiter *adopted_waiter;
+static thread_local struct wakes *postponed;
 static atomic_bool spinning_pays;
 
-struct waiter *waiter_current(void) {
-  return adopted_waiter ? adopted_waiter : &own_waiter;
-}
+struct waiter *waiter_current() { return adopted_waiter ? adopted_waiter : &own_waiter; }
 
 void waiter_adopt(struct waiter *waiter) { adopted_waiter = waiter; }
 
@@ -38,7 +36,7 @@ void wakes_postpone(struct wakes *wakes) {
 
 /* Waking only needs the address, whatever is there by then. */
 void wakes_deliver(const struct wakes *wakes) {
-  postponed = NULL;
+  postponed = nullptr;
   for (int i = 0; i < wakes->count; i++) platform_wake(wakes->words[i]);
 }
 
@@ -75,7 +73,7 @@ enum wait_result wait_sleep(const struct wait *wait) {
 
 void wait_set_cpu_count(int cpus) { atomic_store(&spinning_pays, cpus > 1); }
 
-bool wait_may_spin(void) { return atomic_load_explicit(&spinning_pays, memory_order_relaxed); }
+bool wait_may_spin() { return atomic_load_explicit(&spinning_pays, memory_order_relaxed); }
 
 bool wait_spin(int64_t deadline, bool (*is_ready)(void *context, int64_t elapsed), void *context) {
   if (!wait_may_spin()) return false;
@@ -91,8 +89,7 @@ bool wait_spin(int64_t deadline, bool (*is_ready)(void *context, int64_t elapsed
   return false;
 }
 
-static bool is_woken(void *waiter, int64_t elapsed) {
-  (void)elapsed;
+static bool is_woken(void *waiter, int64_t) {
   return atomic_load(&((struct waiter *)waiter)->state) == WOKEN;
 }
 

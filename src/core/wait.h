@@ -33,15 +33,15 @@ struct wait {
 
 enum wait_result { WAIT_READY, WAIT_TIMEOUT, WAIT_INTERRUPTED };
 
-struct waiter *waiter_current(void);
+struct waiter *waiter_current();
 
-/* Makes `waiter` the calling thread's, so that others can find it; NULL undoes that. */
+/* Makes `waiter` the calling thread's, so that others can find it; null undoes that. */
 void waiter_adopt(struct waiter *waiter);
 void waiter_wake(struct waiter *waiter);
 
 /* Between these two, the thread's wakes put off their system calls. One that is made under a lock
  * keeps everyone else out for long, and often gives the holder's CPU to the woken thread. */
-#define MOST_POSTPONED_WAKES 8
+constexpr int MOST_POSTPONED_WAKES = 8;
 struct wakes {
   int count;
   atomic_uint *words[MOST_POSTPONED_WAKES];
@@ -56,7 +56,7 @@ enum wait_result wait_sleep(const struct wait *wait);
 
 /* Spinning is pointless when the thread that it waits for has no other CPU to run on. */
 void wait_set_cpu_count(int cpus);
-bool wait_may_spin(void);
+bool wait_may_spin();
 
 /* Polls for a few microseconds, which is cheaper than a sleep and a wake. */
 bool wait_spin(int64_t deadline, bool (*is_ready)(void *context, int64_t elapsed), void *context);

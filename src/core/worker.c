@@ -3,24 +3,24 @@
 
 /* A pool is brisk while its tasks take less than a wake does. A worker saves up the difference, so
  * that one task which was slowed by a cold cache or by the scheduler changes nothing. */
-#define BRISK_TASK (4 * MICROSECOND)
-#define BRISK_SAVINGS (16 * BRISK_TASK)
-#define MOST_SAVINGS (64 * BRISK_TASK)
-#define LOOKOUT_SLEEP (500 * MICROSECOND)
-#define BRISK_BACKLOG_AGE (200 * MICROSECOND)
+constexpr int64_t BRISK_TASK = 4 * MICROSECOND;
+constexpr int64_t BRISK_SAVINGS = 16 * BRISK_TASK;
+constexpr int64_t MOST_SAVINGS = 64 * BRISK_TASK;
+constexpr int64_t LOOKOUT_SLEEP = 500 * MICROSECOND;
+constexpr int64_t BRISK_BACKLOG_AGE = 200 * MICROSECOND;
 
 /* Every look at the inbox takes its cache line from the submitter, so the spinner lets a run of
  * tasks gather first, unless someone is waiting. The runs grow for as long as nobody does. */
-#define SHORTEST_GATHERING (2 * MICROSECOND)
-#define LONGEST_GATHERING (16 * MICROSECOND)
+constexpr int64_t SHORTEST_GATHERING = 2 * MICROSECOND;
+constexpr int64_t LONGEST_GATHERING = 16 * MICROSECOND;
 
 /* After a long wait for its last task, a worker spins only as long as a round trip needs. */
-#define LONG_REST (400 * MICROSECOND)
-#define SHORT_SPIN (15 * MICROSECOND)
+constexpr int64_t LONG_REST = 400 * MICROSECOND;
+constexpr int64_t SHORT_SPIN = 15 * MICROSECOND;
 
 /* An idle worker collects its garbage once, and spends at most a twentieth of its time on that. */
-#define TRIM_DELAY (100 * MILLISECOND)
-#define TRIM_COST_FACTOR 20
+constexpr int64_t TRIM_DELAY = 100 * MILLISECOND;
+constexpr int TRIM_COST_FACTOR = 20;
 
 enum step { STEP_RUN, STEP_SPIN, STEP_SLEEP, STEP_TRIM, STEP_RETIRE };
 
@@ -50,8 +50,8 @@ static void set_searching(struct worker *worker, bool searching) {
 static void end_rest(struct worker *worker) {
   struct pool *pool = worker->pool;
   list_remove(&worker->sleep_link);
-  if (pool->spinner == worker) pool->spinner = NULL;
-  if (pool->lookout == worker) pool->lookout = NULL;
+  if (pool->spinner == worker) pool->spinner = nullptr;
+  if (pool->lookout == worker) pool->lookout = nullptr;
 }
 
 static void wake(struct worker *worker) {
@@ -89,11 +89,12 @@ static bool must_retire(const struct worker *worker) {
 
 static struct task *take(struct worker *worker) {
   struct pool *pool = worker->pool;
-  struct task *task = list_is_empty(&worker->mail) ? NULL : task_at(worker->mail.next);
-  if (!task && pool->has_forked && (task = worker_take_fork(worker, true))) return task;
-  if (!task && must_retire(worker)) return NULL;
+  struct task *task = list_is_empty(&worker->mail) ? nullptr : task_at(worker->mail.next);
+  struct task *fork = !task && pool->has_forked ? worker_take_fork(worker, true) : nullptr;
+  if (fork) return fork;
+  if (!task && must_retire(worker)) return nullptr;
   if (!task) task = queue_next(&pool->queue);
-  if (!task) return pool->has_forked ? worker_steal(worker) : NULL;
+  if (!task) return pool->has_forked ? worker_steal(worker) : nullptr;
   pool_unlink(pool, task);
   task->future.successor = queue_look_ahead(&pool->queue);
   return task;
@@ -149,21 +150,22 @@ static bool may_sleep_on(struct worker *worker, const struct turn *turn) {
   struct pool *pool = worker->pool;
   bool is_attended = pool->searching > 0 || pool->idle < pool->threads;
   if (turn->step != STEP_SLEEP || !pool->brisk || !is_attended || pool->has_forked) return false;
-  const struct task *oldest = list_is_empty(&pool->queue.ranked) ? queue_next(&pool->queue) : NULL;
+  const struct task *oldest =
+      list_is_empty(&pool->queue.ranked) ? queue_next(&pool->queue) : nullptr;
   return oldest && turn->now - oldest->queued_at < BRISK_BACKLOG_AGE && worker->idle &&
          retirement_time(worker) > turn->now;
 }
 
 static void plan_turn(struct worker *worker, struct turn *turn) {
-  struct task *task = may_sleep_on(worker, turn) ? NULL : take(worker);
+  struct task *task = may_sleep_on(worker, turn) ? nullptr : take(worker);
   if (task && worker->idle) {
     turn->has_rested_long = turn->now - worker->idle_since > LONG_REST;
     worker_set_idle(worker, false);
     if (worker->pool->has_forked) worker_recruit_for_forks(worker->pool);
   }
   bool started = task && task_start(task, worker, turn->now);
-  worker->task = started ? task : NULL;
-  turn->dead = started ? NULL : task;
+  worker->task = started ? task : nullptr;
+  turn->dead = started ? nullptr : task;
   turn->step = task ? STEP_RUN : plan_rest(worker, turn);
 }
 
@@ -217,14 +219,14 @@ static void finish_previous(struct worker *worker, struct turn *turn) {
   task_finish(&turn->ending);
   if (turn->is_settling) pool_end_settling(worker->pool);
   object_release(turn->ending.task);
-  turn->ending.task = NULL;
+  turn->ending.task = nullptr;
 }
 
 static void run(struct worker *worker, struct turn *turn) {
   struct task *task = worker->task;
   if (!task) return;
   int64_t started_at = task->started_at;
-  task_perform(task, worker->pool->driver, NULL, &turn->ending);
+  task_perform(task, worker->pool->driver, nullptr, &turn->ending);
   turn->now = turn->ending.time;
   worker->has_garbage = true;
   tally_add(&worker->tally.counters[TALLY_BUSY_TIME], (uint64_t)(turn->now - started_at));

@@ -4,7 +4,7 @@
 #include "core/pool.h"
 
 /* Each level spends up to three of the 200 C calls that Lua allows. */
-#define NESTING_LIMIT 80
+constexpr int NESTING_LIMIT = 80;
 
 /* A task that runs inside another's wait. It lives in that wait's frame. */
 struct nested_run {
@@ -57,7 +57,7 @@ static inline struct worker *worker_at(struct link *link) {
   return CONTAINER(link, struct worker, link);
 }
 
-/* Under the pool's lock. `first` may be NULL; worker_spawn returns an errno value. */
+/* Under the pool's lock. `first` may be null; worker_spawn returns an errno value. */
 int worker_spawn(struct pool *pool, struct task *first);
 bool worker_wake_one(struct pool *pool);
 void worker_wake_all(struct pool *pool);
@@ -68,7 +68,7 @@ void worker_interrupt_start(struct worker *worker);
 /* Under the pool's lock: whether a fork is reason enough to start a worker. */
 bool worker_is_wanted(const struct pool *pool);
 
-/* Under the pool's lock. With a reference, or NULL. */
+/* Under the pool's lock. With a reference, or null. */
 struct task *worker_outermost_running(struct worker *worker, int64_t started_by);
 
 /* The failure of a start that the system refused. */

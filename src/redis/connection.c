@@ -6,8 +6,8 @@
 #include "redis/reader.h"
 
 #define CONNECTION_TYPE "luapool.redis.connection"
-#define ZONE_SIZE ((size_t)64 << 10)
-#define LONGEST_MARK sizeof "$18446744073709551615\r\n"
+constexpr size_t ZONE_SIZE = 64 << 10;
+constexpr size_t LONGEST_MARK = sizeof "$18446744073709551615\r\n";
 
 struct connection {
   redisContext *context;
@@ -18,7 +18,7 @@ static int close_connection(lua_State *L) {
   struct connection *connection = luaL_checkudata(L, 1, CONNECTION_TYPE);
   redisFree(connection->context);
   msgpack_zone_free(connection->zone);
-  *connection = (struct connection){0};
+  *connection = (struct connection){};
   return 0;
 }
 
@@ -29,7 +29,7 @@ static int raise_failure(lua_State *L, const redisContext *context) {
 
 static struct connection *check_connection(lua_State *L) {
   struct connection *connection = luaL_checkudata(L, 1, CONNECTION_TYPE);
-  if (!connection->context) raise_failure(L, NULL);
+  if (!connection->context) raise_failure(L, nullptr);
   return connection;
 }
 
@@ -41,7 +41,7 @@ int connection_connect(lua_State *L) {
   struct timeval to_connect = {.tv_sec = luaL_checkinteger(L, 3)};
   struct timeval to_reply = {.tv_sec = luaL_checkinteger(L, 4)};
   struct connection *connection = lua_newuserdatauv(L, sizeof *connection, 0);
-  *connection = (struct connection){0};
+  *connection = (struct connection){};
   luaL_setmetatable(L, CONNECTION_TYPE);
   connection->zone = msgpack_zone_new(ZONE_SIZE);
   if (!connection->zone) return luaL_error(L, "not enough memory");
@@ -124,7 +124,7 @@ static void push_reply(lua_State *L, const redisReply *reply) {
   } else if (reply->type != REDIS_REPLY_ARRAY) {
     lua_pushlstring(L, reply->str, reply->len);
   } else {
-    luaL_checkstack(L, 2, NULL);
+    luaL_checkstack(L, 2, nullptr);
     lua_createtable(L, (int)reply->elements, 0);
     for (size_t i = 0; i < reply->elements; i++) {
       push_reply(L, reply->element[i]);
@@ -136,7 +136,7 @@ static void push_reply(lua_State *L, const redisReply *reply) {
 /* A connection that has failed in the middle of a reply is only fit to be closed. */
 static const redisReply *next_reply(lua_State *L) {
   struct connection *connection = check_connection(L);
-  void *reply = NULL;
+  void *reply = nullptr;
   if (connection->context->err) raise_failure(L, connection->context);
   msgpack_zone_clear(connection->zone);
   if (redisGetReply(connection->context, &reply) != REDIS_OK) raise_failure(L, connection->context);
@@ -192,7 +192,7 @@ static void push_all_values(lua_State *L, const redisReply *entries) {
  * list of ids, and then all values in one string, as "s" in string.pack. Given a name, it returns a
  * list instead: of each entry's first value, or its fields if the first has another name. */
 static int read_entries(lua_State *L) {
-  const char *name = luaL_optstring(L, 2, NULL);
+  const char *name = luaL_optstring(L, 2, nullptr);
   const redisReply *streams = next_reply(L);
   if (streams->type == REDIS_REPLY_ERROR) return return_reply(L, streams);
   const redisReply *entries =
@@ -218,7 +218,7 @@ void connection_open(lua_State *L) {
   static const luaL_Reg methods[] = {{"append", append},         {"flush", flush},
                                      {"reply", reply},           {"entries", read_entries},
                                      {"descriptor", descriptor}, {"close", close_connection},
-                                     {"__gc", close_connection}, {NULL, NULL}};
+                                     {"__gc", close_connection}, {nullptr, nullptr}};
   luaL_newmetatable(L, CONNECTION_TYPE);
   luaL_setfuncs(L, methods, 0);
   lua_pushvalue(L, -1);

@@ -30,12 +30,12 @@ static int await_stop_signal(lua_State *L) {
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &signals, NULL);
-  lua_pushboolean(L, sigtimedwait(&signals, NULL, &timeout) > 0);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  lua_pushboolean(L, sigtimedwait(&signals, nullptr, &timeout) > 0);
   return 1;
 }
 
-__attribute__((visibility("default"))) int luaopen_luapool_redis_native(lua_State *L) {
+[[gnu::visibility("default")]] int luaopen_luapool_redis_native(lua_State *L) {
   static const luaL_Reg functions[] = {{"connect", connection_connect},
                                        {"pack_head", message_pack_head},
                                        {"pack_list", message_pack_list},
@@ -45,7 +45,7 @@ __attribute__((visibility("default"))) int luaopen_luapool_redis_native(lua_Stat
                                        {"host_name", host_name},
                                        {"await_readable", await_readable},
                                        {"await_stop_signal", await_stop_signal},
-                                       {NULL, NULL}};
+                                       {nullptr, nullptr}};
   connection_open(L);
   luaL_newlib(L, functions);
   lua_pushinteger(L, MESSAGE_VALUE_LIMIT);

@@ -3,14 +3,13 @@
 #pragma once
 
 #include <lauxlib.h>
-#include <stdbool.h>
 
-#define MESSAGE_SIZE_LIMIT ((size_t)16 << 20)
+constexpr size_t MESSAGE_SIZE_LIMIT = 16 << 20;
 
-#define MESSAGE_VALUE_LIMIT 100000
+constexpr int MESSAGE_VALUE_LIMIT = 100000;
 
 /* msgpack-c reads no deeper; the envelope and its list of values are two of these. */
-#define MESSAGE_DEPTH_LIMIT 32
+constexpr int MESSAGE_DEPTH_LIMIT = 32;
 
 void connection_open(lua_State *L);
 int connection_connect(lua_State *L);

@@ -3,6 +3,7 @@
 
 #include <lualib.h>
 #include <msgpack.h>
+#include <stddef.h>
 
 #include "redis/native.h"
 
@@ -22,7 +23,7 @@ static int write_bytes(void *context, const char *bytes, size_t size) {
 }
 
 /* Raises the path, a zero byte, and the problem. */
-static int refuse(const struct packing *packing, const char *problem) {
+[[noreturn]] static void refuse(const struct packing *packing, const char *problem) {
   lua_State *L = packing->state;
   luaL_Buffer text;
   luaL_buffinit(L, &text);
@@ -40,7 +41,8 @@ static int refuse(const struct packing *packing, const char *problem) {
   luaL_addchar(&text, '\0');
   luaL_addstring(&text, problem);
   luaL_pushresult(&text);
-  return lua_error(L);
+  lua_error(L);
+  unreachable();
 }
 
 static void check_size(const struct packing *packing, size_t extra) {
@@ -109,7 +111,7 @@ static lua_Integer list_length(lua_State *L, int table, size_t *count) {
 
 static void pack_table(struct packing *packing, int table) {
   lua_State *L = packing->state;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   if (lua_getmetatable(L, table)) refuse(packing, "it has a metatable");
   if (packing->depth == MESSAGE_DEPTH_LIMIT) {
     refuse(packing, lua_pushfstring(L, "it contains itself, or is nested more than %d deep",

@@ -28,7 +28,7 @@ static void push_map(lua_State *L, const msgpack_object_map *map, int depth) {
 }
 
 static void push_object(lua_State *L, const msgpack_object *object, int depth) {
-  luaL_checkstack(L, 4, NULL);
+  luaL_checkstack(L, 4, nullptr);
   switch (object->type) {
     case MSGPACK_OBJECT_NIL: lua_pushnil(L); break;
     case MSGPACK_OBJECT_BOOLEAN: lua_pushboolean(L, object->via.boolean); break;
@@ -65,13 +65,13 @@ static bool is_key(const msgpack_object *object, const char *key, size_t size) {
 
 static int push_list(lua_State *L) {
   const msgpack_object_map *map = &check_map(L)->via.map;
-  const msgpack_object *list = NULL;
+  const msgpack_object *list = nullptr;
   size_t size;
   const char *key = lua_tolstring(L, 2, &size);
   for (uint32_t i = 0; i < map->size; i++) {
     if (is_key(&map->ptr[i].key, key, size)) list = &map->ptr[i].val;
   }
-  if (list && list->type == MSGPACK_OBJECT_NIL) list = NULL;
+  if (list && list->type == MSGPACK_OBJECT_NIL) list = nullptr;
   if (list && (list->type != MSGPACK_OBJECT_ARRAY || list->via.array.size > MESSAGE_VALUE_LIMIT)) {
     luaL_error(L, "%s must be an array of at most %d values", key, MESSAGE_VALUE_LIMIT);
   }
@@ -135,12 +135,12 @@ int message_unpack_list(lua_State *L) {
   return unpack_with(L, push_list);
 }
 
-/* Reads a whole number of up to 32 bits, and returns its end; or else NULL. */
+/* Reads a whole number of up to 32 bits, and returns its end; or else null. */
 static const char *read_count(const char *at, const char *end, lua_Integer *count) {
   enum { UINT8 = 0xCC, UINT32 = 0xCE };
   uint8_t marker = at < end ? (uint8_t)*at++ : UINT8_MAX;
   int size = marker >= UINT8 && marker <= UINT32 ? 1 << (marker - UINT8) : 0;
-  if (end - at < size || (size == 0 && marker > INT8_MAX)) return NULL;
+  if (end - at < size || (size == 0 && marker > INT8_MAX)) return nullptr;
   for (*count = size == 0 ? marker : 0; size > 0; size--) *count = *count << 8 | (uint8_t)*at++;
   return at;
 }
@@ -149,7 +149,7 @@ static const char *match_head(lua_State *L, const char *bytes, size_t size, lua_
   size_t head_size;
   const char *head = luaL_checklstring(L, 2, &head_size);
   bool has_head = size > head_size && memcmp(bytes, head, head_size) == 0;
-  return has_head ? read_count(bytes + head_size, bytes + size, count) : NULL;
+  return has_head ? read_count(bytes + head_size, bytes + size, count) : nullptr;
 }
 
 /* Takes a message, a head and a short key as message_pack_list does, and maybe a position. If the

@@ -8,7 +8,7 @@
 
 /* A heap that lives just under its limit is collected once per sixteenth of the limit allocated,
  * not once per allocation. */
-#define SLACK_DIVISOR 16
+constexpr int SLACK_DIVISOR = 16;
 
 static size_t heap_bytes(const struct engine *engine) {
   return atomic_load_explicit(engine->heap_bytes, memory_order_relaxed);
@@ -16,7 +16,7 @@ static size_t heap_bytes(const struct engine *engine) {
 
 /* Lua answers a refusal by collecting and asking again; only a second refusal is the task's doing.
  */
-static OUT_OF_LINE bool admit(struct engine *engine, size_t total, size_t size) {
+[[gnu::noinline]] static bool admit(struct engine *engine, size_t total, size_t size) {
   bool refuses = total / 2 > engine->memory_limit;
   if (refuses) {
     engine->refused_size = size;
@@ -33,14 +33,14 @@ void *allocator_function(void *engine, void *block, size_t old_size, size_t size
   struct engine *self = engine;
   if (!block) old_size = 0; /* it is then a type tag */
   size_t total = heap_bytes(self) + size - old_size;
-  void *result = NULL;
+  void *result = nullptr;
   if (size == 0) {
     tracker_note_free(block, old_size);
     memory_free(block);
   } else {
-    if (total > self->trigger && size > old_size && !admit(self, total, size)) return NULL;
+    if (total > self->trigger && size > old_size && !admit(self, total, size)) return nullptr;
     result = block ? memory_resize(block, size) : memory_allocate(size);
-    if (!result) return NULL;
+    if (!result) return nullptr;
   }
   atomic_store_explicit(self->heap_bytes, total, memory_order_relaxed);
   return result;

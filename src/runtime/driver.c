@@ -19,7 +19,7 @@ static const char worker_key;
 
 static void clear_worker_hooks(struct setup *setup) {
   engine_close(setup->factory_engine);
-  setup->factory_engine = NULL;
+  setup->factory_engine = nullptr;
   message_clear(&setup->worker_hooks);
   message_clear(&setup->factory);
 }
@@ -28,10 +28,10 @@ static void clear_setup(void *object) {
   struct setup *setup = object;
   clear_worker_hooks(setup);
   engine_close(setup->service_engine);
-  setup->service_engine = NULL;
+  setup->service_engine = nullptr;
   message_clear(&setup->service_hooks);
   object_release(setup->search_path);
-  setup->search_path = NULL;
+  setup->search_path = nullptr;
 }
 
 static void close_hooks(struct pool *pool, bool all) {
@@ -70,14 +70,14 @@ bool driver_push_hook(lua_State *L, int hook) {
 struct failure *driver_attribute(struct failure *failure, struct pool *pool,
                                  const struct worker *worker) {
   if (!failure || failure_is_shared(failure)) return failure;
-  const struct workplace *workplace = worker ? worker->driver_state : NULL;
+  const struct workplace *workplace = worker ? worker->driver_state : nullptr;
   failure->pool = object_retain(pool);
-  failure->handler = workplace ? object_retain(workplace->on_error) : NULL;
+  failure->handler = workplace ? object_retain(workplace->on_error) : nullptr;
   return failure;
 }
 
-OUT_OF_LINE void driver_report(struct failure *failure, struct pool *pool,
-                               const struct worker *worker) {
+[[gnu::noinline]] void driver_report(struct failure *failure, struct pool *pool,
+                                     const struct worker *worker) {
   if (!failure) return;
   report_failure(pool, driver_attribute(failure, pool, worker));
   object_release(failure);
@@ -143,7 +143,7 @@ static struct failure *start_worker(struct worker *worker) {
   engine->interpreter->codec.keeps_no_loans = setup->memory_limit > 0;
   signal_listen(engine);
   struct activation activation;
-  activation_begin(engine->interpreter, &activation, NULL, &worker->stop_start);
+  activation_begin(engine->interpreter, &activation, nullptr, &worker->stop_start);
   struct failure *failure =
       engine_call(engine->state, run_init, worker, "the worker's init failed");
   activation_seal(engine->interpreter);
@@ -163,15 +163,15 @@ static void stop_worker(struct worker *worker) {
   struct engine *engine = workplace->engine;
   if (workplace->has_started) {
     allocator_set_limit(engine, 0);
-    driver_report(engine_call(engine->state, run_on_exit, NULL, "on_exit failed"), worker->pool,
+    driver_report(engine_call(engine->state, run_on_exit, nullptr, "on_exit failed"), worker->pool,
                   worker);
   }
-  if (engine) signal_listen(NULL);
+  if (engine) signal_listen(nullptr);
   engine_close(engine);
   object_drop(workplace->init);
   object_drop(workplace->on_error);
   memory_free(workplace);
-  worker->driver_state = NULL;
+  worker->driver_state = nullptr;
 }
 
 /* The second cycle frees what the first one's finalizers let go. */

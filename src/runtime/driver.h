@@ -5,9 +5,10 @@
 #include "runtime/engine.h"
 #include "transfer/call.h"
 
-#define NAME_PART_SIZE 112
-#define SMALLEST_STACK \
-  ((size_t)2 << 20) /* ample for Lua's 200 nested C calls; only used pages count */
+constexpr int NAME_PART_SIZE = 112;
+
+/* Ample for Lua's 200 nested C calls; only used pages count. */
+constexpr size_t SMALLEST_STACK = 2 << 20;
 
 enum worker_hook { HOOK_INIT = 1, HOOK_ON_EXIT, HOOK_BEFORE, HOOK_AFTER };
 enum service_hook { HOOK_ON_ERROR = 1, HOOK_ON_TERMINATED, HOOK_ON_ALERT };
@@ -66,7 +67,7 @@ void driver_load_hooks(lua_State *L, const struct setup *setup, const struct mes
 /* Returns false, having pushed nothing, if the pool has no such hook. */
 bool driver_push_hook(lua_State *L, int hook);
 
-/* Makes the engine on first use. Returns NULL, and sets `failure`, if it cannot. */
+/* Makes the engine on first use. Returns null, and sets `failure`, if it cannot. */
 struct engine *driver_hook_engine(struct pool *pool, struct engine **engine,
                                   const struct message *hooks, struct failure **failure);
 

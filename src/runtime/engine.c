@@ -29,10 +29,10 @@ static int open_engine(lua_State *L) {
 
 struct engine *engine_new(struct pool *pool, struct worker *worker, lua_CFunction open_core) {
   struct engine *engine = memory_zeroed(sizeof *engine);
-  if (!engine) return NULL;
+  if (!engine) return nullptr;
   engine->heap_bytes = worker ? &worker->heap_bytes : &engine->own_heap_bytes;
   engine->trigger = SIZE_MAX;
-  pthread_mutex_init(&engine->children_lock, NULL);
+  pthread_mutex_init(&engine->children_lock, nullptr);
   list_init(&engine->children);
   lua_State *L = engine->state = engine->running = lua_newstate(allocator_function, engine);
   if (L) {
@@ -45,7 +45,7 @@ struct engine *engine_new(struct pool *pool, struct worker *worker, lua_CFunctio
     if (status == LUA_OK) return engine;
   }
   engine_close(engine);
-  return NULL;
+  return nullptr;
 }
 
 void engine_close(struct engine *engine) {
@@ -77,8 +77,8 @@ static int convert(lua_State *L) {
   return 0;
 }
 
-OUT_OF_LINE struct failure *engine_pop_failure(lua_State *L, const char *prefix) {
-  struct conversion conversion = {prefix, NULL};
+[[gnu::noinline]] struct failure *engine_pop_failure(lua_State *L, const char *prefix) {
+  struct conversion conversion = {prefix, nullptr};
   int error = lua_gettop(L);
   lua_pushcfunction(L, convert);
   lua_pushvalue(L, error);
@@ -91,14 +91,14 @@ OUT_OF_LINE struct failure *engine_pop_failure(lua_State *L, const char *prefix)
   return conversion.failure;
 }
 
-OUT_OF_LINE struct failure *engine_call(lua_State *L, lua_CFunction function, void *argument,
-                                        const char *prefix) {
+[[gnu::noinline]] struct failure *engine_call(lua_State *L, lua_CFunction function, void *argument,
+                                              const char *prefix) {
   int top = lua_gettop(L);
   lua_pushcfunction(L, engine_handle_error);
   lua_pushcfunction(L, function);
   lua_pushlightuserdata(L, argument);
   bool failed = lua_pcall(L, 1, 0, top + 1) != LUA_OK;
-  struct failure *failure = failed ? engine_pop_failure(L, prefix) : NULL;
+  struct failure *failure = failed ? engine_pop_failure(L, prefix) : nullptr;
   lua_settop(L, top);
   return failure;
 }

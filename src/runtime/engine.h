@@ -20,7 +20,7 @@ struct engine {
   struct link children; /* processes; only the engine's thread changes the list */
 };
 
-/* `worker` is NULL for a hook state. `open_core` opens the module "luapool.core". Returns NULL
+/* `worker` is null for a hook state. `open_core` opens the module "luapool.core". Returns null
  * without memory. */
 struct engine *engine_new(struct pool *pool, struct worker *worker, lua_CFunction open_core);
 void engine_close(struct engine *engine);

@@ -4,8 +4,8 @@
 #include "runtime/driver.h"
 #include "transfer/transfer.h"
 
-#define LARGEST_STACK ((lua_Integer)1 << 30)
-#define STACK_ALIGNMENT ((size_t)1 << 16)
+constexpr lua_Integer LARGEST_STACK = 1 << 30;
+constexpr size_t STACK_ALIGNMENT = 1 << 16;
 
 struct request {
   struct worker *worker;
@@ -28,7 +28,7 @@ static lua_Integer read_integer(lua_State *L, const char *field, lua_Integer lea
   lua_Integer value = lua_type(L, -1) == LUA_TNUMBER ? lua_tointegerx(L, -1, &is_integer) : 0;
   if (!is_integer || value < least || value > most) {
     luaL_error(L, "%s must be an integer from %I to %I, got %s", field, least, most,
-               luaL_tolstring(L, -1, NULL));
+               luaL_tolstring(L, -1, nullptr));
   }
   return value;
 }
@@ -53,7 +53,7 @@ static void read_cpus(lua_State *L, struct thread_plan *plan) {
 static struct parcel *read_hook(lua_State *L, const char *field) {
   if (!lua_isfunction(L, -1))
     luaL_error(L, "%s must be a function, got a %s", field, luaL_typename(L, -1));
-  struct message message = {0};
+  struct message message = {};
   struct encoding encoding = {.first = lua_gettop(L), .count = 1, .noun = field};
   transfer_encode(L, codec_of(L), &encoding, &message);
   struct parcel *parcel = object_hold(allocated(L, parcel_new(&message)));
@@ -103,7 +103,7 @@ static int call_factory(lua_State *L) {
     return 0;
   }
   for (lua_pushnil(L); lua_next(L, 2); lua_settop(L, 3)) {
-    const char *field = luaL_tolstring(L, 3, NULL);
+    const char *field = luaL_tolstring(L, 3, nullptr);
     lua_pushvalue(L, 4);
     read_field(L, request, field);
   }
@@ -112,12 +112,12 @@ static int call_factory(lua_State *L) {
 
 static struct failure *ask_factory(struct worker *worker, struct thread_plan *plan) {
   struct setup *setup = worker->pool->traits.setup;
-  struct failure *failure = NULL;
+  struct failure *failure = nullptr;
   struct engine *engine =
       driver_hook_engine(worker->pool, &setup->factory_engine, &setup->factory, &failure);
   if (!engine) return failure;
   struct activation activation;
-  activation_begin(engine->interpreter, &activation, NULL, &worker->stop_start);
+  activation_begin(engine->interpreter, &activation, nullptr, &worker->stop_start);
   failure = engine_call(engine->state, call_factory, &(struct request){worker, plan},
                         "the thread_factory failed");
   activation_seal(engine->interpreter);
@@ -135,5 +135,5 @@ struct failure *driver_plan_thread(struct worker *worker, struct thread_plan *pl
     snprintf(plan->name, sizeof plan->name, "%s%.*llu%s", setup->prefix, setup->digits, number,
              setup->suffix);
   }
-  return NULL;
+  return nullptr;
 }

@@ -25,7 +25,7 @@ static int close_interpreter(lua_State *L) {
 struct interpreter *interpreter_open_for(lua_State *L, struct engine *engine, struct host *host) {
   if (!standard_prepare(library_replacements)) raise_out_of_memory(L);
   struct interpreter *interpreter = codec_open(L, sizeof *interpreter);
-  interpreter->codec.tracking_allocator = tracker_prepare(L, engine != NULL);
+  interpreter->codec.tracking_allocator = tracker_prepare(L, engine != nullptr);
   interpreter->engine = engine;
   interpreter->host = host;
   interpreter->generation = process_generation();
@@ -43,7 +43,7 @@ struct interpreter *interpreter_open_for(lua_State *L, struct engine *engine, st
 
 struct interpreter *interpreter_open(lua_State *L) {
   struct interpreter *interpreter =
-      codec_find(L) ? interpreter_of(L) : interpreter_open_for(L, NULL, NULL);
+      codec_find(L) ? interpreter_of(L) : interpreter_open_for(L, nullptr, nullptr);
   interpreter_host(L, interpreter);
   return interpreter;
 }
@@ -58,9 +58,9 @@ struct host *interpreter_host(lua_State *L, struct interpreter *interpreter) {
 }
 
 static void show_task(struct interpreter *interpreter, const struct task *task) {
-  const struct context *context = task ? task_heading(task)->context : NULL;
+  const struct context *context = task ? task_heading(task)->context : nullptr;
   interpreter->codec.task = task;
-  log_set_context(context ? context->text : NULL);
+  log_set_context(context ? context->text : nullptr);
 }
 
 void activation_begin(struct interpreter *interpreter, struct activation *activation,
@@ -83,7 +83,7 @@ void activation_end(lua_State *L, struct interpreter *interpreter, struct activa
   codec->running_function = activation->outer_function;
   codec->running_code = activation->outer_code;
   interpreter->activation = activation->outer;
-  show_task(interpreter, activation->outer ? activation->outer->task : NULL);
+  show_task(interpreter, activation->outer ? activation->outer->task : nullptr);
   if (interpreter->engine) interrupt_rearm(interpreter->engine);
 }
 
@@ -91,6 +91,6 @@ void activation_seal(struct interpreter *interpreter) {
   struct activation *activation = interpreter->activation;
   bool was_stopped = activation_is_stopping(interpreter) || atomic_load(activation->stop);
   if (interpreter->engine) process_disown(interpreter->engine, activation->stop, was_stopped);
-  activation->stop = NULL;
-  interpreter->codec.running_function = NULL;
+  activation->stop = nullptr;
+  interpreter->codec.running_function = nullptr;
 }

@@ -7,8 +7,8 @@
 /* Something that can be stopped: a task, or a worker's start. It lives in its runner's frame. */
 struct activation {
   struct activation *outer;
-  struct task *task; /* NULL for a hook */
-  atomic_bool *stop; /* NULL once nothing may stop it */
+  struct task *task; /* null for a hook */
+  atomic_bool *stop; /* null once nothing may stop it */
   unsigned outer_stops;
   const void *outer_function;
   struct code *outer_code;
@@ -27,8 +27,8 @@ struct context {
 struct interpreter {
   struct codec codec;
   lua_State *main;
-  struct engine *engine; /* NULL in a host */
-  struct worker *worker; /* NULL outside workers */
+  struct engine *engine; /* null in a host */
+  struct worker *worker; /* null outside workers */
   struct host *host;     /* an engine's is its pool's */
   unsigned generation;
   struct activation *activation;

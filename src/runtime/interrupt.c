@@ -10,7 +10,7 @@
 #define CTRL_C_MESSAGE "interrupted!"
 
 static bool is_stop_pending(const struct interpreter *interpreter) {
-  const struct activation *activation = interpreter ? interpreter->activation : NULL;
+  const struct activation *activation = interpreter ? interpreter->activation : nullptr;
   return activation && activation->stop && atomic_load(activation->stop);
 }
 
@@ -45,7 +45,7 @@ void interrupt_hook(lua_State *L, lua_Debug *event) {
     follow_unwinding(L, interpreter, event->event);
     return;
   }
-  lua_sethook(L, NULL, 0, 0);
+  lua_sethook(L, nullptr, 0, 0);
   if (engine->needs_memory_check) enforce_memory_limit(L, engine);
   if (is_stop_pending(interpreter)) interrupt_raise(L, interpreter);
 }
@@ -54,9 +54,9 @@ void interrupt_rearm(struct engine *engine) {
   if (engine->needs_memory_check || is_stop_pending(engine->interpreter)) signal_arm_hook(engine);
 }
 
-static bool is_ctrl_c_spent(void) {
+static bool is_ctrl_c_spent() {
   struct sigaction action;
-  return sigaction(SIGINT, NULL, &action) == 0 && action.sa_handler == SIG_DFL;
+  return sigaction(SIGINT, nullptr, &action) == 0 && action.sa_handler == SIG_DFL;
 }
 
 /* On Ctrl-C the stock interpreter restores the default action and hooks every event of its main
@@ -82,7 +82,7 @@ struct wait interrupt_wait(struct interpreter *interpreter, int64_t deadline) {
 }
 
 bool interrupt_note_ctrl_c(struct interpreter *interpreter, const char *message) {
-  const char *ending = message && !interpreter->engine ? strstr(message, CTRL_C_MESSAGE) : NULL;
+  const char *ending = message && !interpreter->engine ? strstr(message, CTRL_C_MESSAGE) : nullptr;
   /* The stock interpreter's message handler may have added a traceback. */
   if (!ending || !strchr("\n", ending[strlen(CTRL_C_MESSAGE)]) || !is_ctrl_c_spent()) return false;
   if (interpreter->host->interrupted_at == 0) interpreter->host->interrupted_at = platform_now();
@@ -90,9 +90,9 @@ bool interrupt_note_ctrl_c(struct interpreter *interpreter, const char *message)
 }
 
 /* In another coroutine the hook stays, so that the main one is interrupted when it resumes. */
-static _Noreturn void raise_ctrl_c(lua_State *L, struct interpreter *interpreter) {
+[[noreturn]] static void raise_ctrl_c(lua_State *L, struct interpreter *interpreter) {
   interpreter->host->interrupted_at = platform_now();
-  if (L == interpreter->main) lua_sethook(L, NULL, 0, 0);
+  if (L == interpreter->main) lua_sethook(L, nullptr, 0, 0);
   raise_usage(L, CTRL_C_MESSAGE);
 }
 
@@ -107,7 +107,8 @@ static void push_stop_error(lua_State *L, struct interpreter *interpreter,
   }
 }
 
-OUT_OF_LINE void interrupt_log_cleanup_error(lua_State *L, const struct interpreter *interpreter) {
+[[gnu::noinline]] void interrupt_log_cleanup_error(lua_State *L,
+                                                   const struct interpreter *interpreter) {
   const struct task *task = interpreter->codec.task;
   bool is_out_of_memory = interpreter->engine && interpreter->engine->refused_size != 0;
   if (!task || is_out_of_memory || error_test(L, &interpreter->codec, -1)) return;
@@ -133,6 +134,6 @@ void interrupt_raise(lua_State *L, struct interpreter *interpreter) {
     interpreter->codec.stops++;
     interrupt_raise_again(L, interpreter);
   }
-  push_stop_error(L, interpreter, is_stopped ? interpreter->activation->task : NULL);
+  push_stop_error(L, interpreter, is_stopped ? interpreter->activation->task : nullptr);
   raise_top(L);
 }

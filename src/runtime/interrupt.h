@@ -23,14 +23,14 @@ static inline void interrupt_carry_on(struct interpreter *interpreter) {
 }
 
 /* After WAIT_INTERRUPTED, or with the flag raised. */
-_Noreturn void interrupt_raise(lua_State *L, struct interpreter *interpreter);
+[[noreturn]] void interrupt_raise(lua_State *L, struct interpreter *interpreter);
 
 /* With the error that a stop has unwound to on top: logs it if a `__close` handler raised it. */
 void interrupt_log_cleanup_error(lua_State *L, const struct interpreter *interpreter);
 
 /* For a stop that has been caught. */
-_Noreturn void interrupt_raise_again(lua_State *L, struct interpreter *interpreter);
+[[noreturn]] void interrupt_raise_again(lua_State *L, struct interpreter *interpreter);
 
-/* Whether `message`, which may be NULL, is the error with which a host answers Ctrl-C. If so, the
+/* Whether `message`, which may be null, is the error with which a host answers Ctrl-C. If so, the
  * host's exit will not wait for its tasks. */
 bool interrupt_note_ctrl_c(struct interpreter *interpreter, const char *message);

@@ -18,27 +18,28 @@ static int print_line(lua_State *L) {
   luaL_buffinit(L, &line);
   for (int i = 1; i <= count; i++) {
     if (i > 1) luaL_addchar(&line, '\t');
-    luaL_tolstring(L, i, NULL);
+    luaL_tolstring(L, i, nullptr);
     luaL_addvalue(&line);
   }
   luaL_addchar(&line, '\n');
-  bool is_written = fwrite(luaL_buffaddr(&line), 1, luaL_bufflen(&line), stdout) > 0;
+  size_t size = luaL_bufflen(&line);
+  bool has_failed = fwrite(luaL_buffaddr(&line), 1, size, stdout) < size || fflush(stdout) != 0;
   /* This thread blocks the signal that would end the program when its reader has gone. */
-  if ((fflush(stdout) != 0 || !is_written) && errno == EPIPE) kill(getpid(), SIGPIPE);
+  if (has_failed && errno == EPIPE) kill(getpid(), SIGPIPE);
   return 0;
 }
 
 int library_exit(lua_State *L) {
   struct interpreter *interpreter = interpreter_of(L);
   const struct activation *activation = interpreter->activation;
-  const char *code = lua_isnoneornil(L, 1) ? "" : luaL_tolstring(L, 1, NULL);
+  const char *code = lua_isnoneornil(L, 1) ? "" : luaL_tolstring(L, 1, nullptr);
   luaL_where(L, 1);
   lua_pushfstring(L, "%sos.exit(%s) was called in a task or a hook", lua_tostring(L, -1), code);
   if (!activation || !activation->task || !activation->stop || activation->confines_exit)
     raise_top(L);
   lua_pushvalue(L, -1);
   error_wrap(L, &interpreter->codec, 0);
-  struct failure *cause = error_to_failure(L, &interpreter->codec, NULL);
+  struct failure *cause = error_to_failure(L, &interpreter->codec, nullptr);
   task_abort(activation->task,
              (struct abort_order){.reach = REACH_STARTED, .status = FUTURE_FAILED, .cause = cause});
   object_release(cause);
@@ -69,7 +70,7 @@ const struct standard_function library_replacements[] = {
     {get_upvalue, LUA_DBLIBNAME, "getupvalue"},
     {set_upvalue, LUA_DBLIBNAME, "setupvalue"},
     {join_upvalue, LUA_DBLIBNAME, "upvaluejoin"},
-    {0}};
+    {}};
 
 /* Lua seeds from the second and the state's address, which a later worker can repeat. */
 static void seed_random(lua_State *L) {

@@ -37,7 +37,7 @@ static void let_go(struct engine *engine, const atomic_bool *owner, bool kills) 
     struct child *child = CONTAINER(link, struct child, link);
     bool is_its = child->owner == owner || (kills && !child->owner && is_being_waited_for(child));
     if (is_its && kills) platform_kill_tree(child->id);
-    if (is_its) child->owner = NULL;
+    if (is_its) child->owner = nullptr;
   }
   pthread_mutex_unlock(&engine->children_lock);
 }
@@ -49,7 +49,7 @@ void process_disown(struct engine *engine, const atomic_bool *owner, bool kills)
 }
 
 static int start_shell(pid_t *id, const char *command, int pipe_end, int replaces) {
-  char *arguments[] = {"sh", "-c", (char *)command, NULL};
+  char *arguments[] = {"sh", "-c", (char *)command, nullptr};
   posix_spawnattr_t attributes;
   posix_spawn_file_actions_t actions;
   sigset_t none;
@@ -71,7 +71,7 @@ static int spawn(struct engine *engine, struct child *child, const char *command
   int error = start_shell(&child->id, command, pipe_end, replaces);
   if (error != 0) return error;
   const struct activation *activation = engine->interpreter->activation;
-  const atomic_bool *owner = child->owner = activation ? activation->stop : NULL;
+  const atomic_bool *owner = child->owner = activation ? activation->stop : nullptr;
   pthread_mutex_lock(&engine->children_lock);
   list_append(&engine->children, &child->link);
   pthread_mutex_unlock(&engine->children_lock);
@@ -98,20 +98,20 @@ static int fail(lua_State *L, int error, const char *command) {
 }
 
 int process_execute(lua_State *L) {
-  const char *command = luaL_optstring(L, 1, NULL);
+  const char *command = luaL_optstring(L, 1, nullptr);
   if (!command) {
     lua_pushboolean(L, access("/bin/sh", X_OK) == 0);
     return 1;
   }
-  struct child child = {0};
+  struct child child = {};
   int error = spawn(engine_of(L), &child, command, -1, -1);
-  return error == 0 ? reap(L, &child) : fail(L, error, NULL);
+  return error == 0 ? reap(L, &child) : fail(L, error, nullptr);
 }
 
 static int close_pipe(lua_State *L) {
   struct pipe_file *file = lua_touserdata(L, 1);
   pthread_mutex_lock(&engine_of(L)->children_lock);
-  file->child.stream = NULL;
+  file->child.stream = nullptr;
   pthread_mutex_unlock(&engine_of(L)->children_lock);
   fclose(file->stream.f);
   return reap(L, &file->child);
@@ -123,7 +123,7 @@ int process_open(lua_State *L) {
   bool reads = strcmp(mode, "r") == 0;
   luaL_argcheck(L, reads || strcmp(mode, "w") == 0, 2, "invalid mode");
   struct pipe_file *file = lua_newuserdatauv(L, sizeof *file, 0);
-  file->stream = (luaL_Stream){0}; /* closed, as far as the io library knows */
+  file->stream = (luaL_Stream){}; /* closed, as far as the io library knows */
   luaL_setmetatable(L, LUA_FILEHANDLE);
   fflush(stdout); /* flushing every stream would wait for one that another thread is reading */
   int ends[2];

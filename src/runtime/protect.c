@@ -6,7 +6,7 @@
 #include "transfer/standard.h"
 
 /* Finding a level costs its depth, so the search is bounded. Beyond it the handler merely runs. */
-#define HANDLER_SEARCH_DEPTH 2000
+constexpr int HANDLER_SEARCH_DEPTH = 2000;
 
 /* Where both protected calls put their result flag; xpcall's handler is below it. Until xpcall has
  * a result, its slot holds the activation that made the call. */
@@ -14,10 +14,7 @@ enum { PCALL_RESULTS = 1, XPCALL_HANDLER = 1, XPCALL_RESULTS = 2 };
 
 static unsigned stops(lua_State *L) { return engine_of(L)->interpreter->codec.stops; }
 
-static int pass_error(lua_State *L) {
-  (void)L;
-  return 1;
-}
+static int pass_error(lua_State *) { return 1; }
 
 /* A nested task's stop ends with that task, and never reaches the calls of one that waits for it.
  */
@@ -26,7 +23,7 @@ static bool is_of_outer_task(lua_State *L, const lua_Debug *frame) {
   const struct activation *outer = engine_of(L)->interpreter->activation->outer;
   while (outer && outer != lua_touserdata(L, -1)) outer = outer->outer;
   lua_pop(L, 1);
-  return outer != NULL;
+  return outer != nullptr;
 }
 
 void protect_skip_message_handler(lua_State *L) {

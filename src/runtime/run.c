@@ -71,10 +71,10 @@ int driver_push_call(lua_State *L, struct codec *codec, const struct task *task,
 
 /* A stage that returns a future goes on to follow it, and a `finally` ends as its input did. */
 static struct future *future_to_follow(lua_State *L, const struct task *task, int first) {
-  if (task->stage == STAGE_NONE) return NULL;
-  const struct handle *handle = lua_gettop(L) == first ? handle_test(L, first) : NULL;
+  if (task->stage == STAGE_NONE) return nullptr;
+  const struct handle *handle = lua_gettop(L) == first ? handle_test(L, first) : nullptr;
   if (handle && handle->kind == OBJECT_FUTURE) return handle_object(L, handle);
-  return task->stage == STAGE_FINALLY ? task->input : NULL;
+  return task->stage == STAGE_FINALLY ? task->input : nullptr;
 }
 
 /* With the results from slot 2 on. */
@@ -161,7 +161,7 @@ static int call(lua_State *L, struct run *run, int handler) {
 }
 
 /* What a failed task leaves in the worker would leave later tasks no room. */
-static OUT_OF_LINE void check_memory(lua_State *L, const struct run *run) {
+[[gnu::noinline]] static void check_memory(lua_State *L, const struct run *run) {
   struct engine *engine = run->interpreter->engine;
   const struct future *future = &run->task->future;
   if (allocator_is_exceeded(engine, L)) allocator_fail_task(engine, run->task);
@@ -182,8 +182,8 @@ static void perform(lua_State *L, struct run *run) {
   bool was_stopped = activation_is_stopping(interpreter);
   if (failed && was_stopped) interrupt_log_cleanup_error(L, interpreter);
   if (failed && !was_stopped) {
-    interpreter->codec.running_function = NULL;
-    struct failure *failure = engine_pop_failure(L, NULL);
+    interpreter->codec.running_function = nullptr;
+    struct failure *failure = engine_pop_failure(L, nullptr);
     run->outcome->failure = driver_attribute(failure, run->task->future.pool, interpreter->worker);
   }
   lua_settop(L, top);
@@ -205,7 +205,7 @@ static struct interpreter *find_interpreter(const struct task *task, void *where
   return workplace->engine->interpreter;
 }
 
-FLATTENED void driver_run(struct task *task, void *where, struct outcome *outcome) {
+[[gnu::flatten]] void driver_run(struct task *task, void *where, struct outcome *outcome) {
   struct interpreter *interpreter = find_interpreter(task, where);
   lua_State *L = where ? where : interpreter->main;
   struct pool *pool = task->future.pool;
@@ -215,7 +215,7 @@ FLATTENED void driver_run(struct task *task, void *where, struct outcome *outcom
                     .has_hooks = worker && worker->pool == pool && setup->has_task_hooks};
   struct search_path *current = interpreter->codec.search_path;
   const struct search_path *path = task_heading(task)->search_path;
-  void *outer_path = where && worker && path && path != current ? object_retain(current) : NULL;
+  void *outer_path = where && worker && path && path != current ? object_retain(current) : nullptr;
   struct activation activation;
   activation_begin(interpreter, &activation, task, &task->stop);
   perform(L, &run);
@@ -225,7 +225,7 @@ FLATTENED void driver_run(struct task *task, void *where, struct outcome *outcom
     luaL_unref(L, LUA_REGISTRYINDEX, run.description);
   }
   if (outer_path)
-    driver_report(engine_call(L, restore_search_path, outer_path, NULL), pool, worker);
+    driver_report(engine_call(L, restore_search_path, outer_path, nullptr), pool, worker);
   object_release(outer_path);
   activation_end(L, interpreter, &activation);
 }

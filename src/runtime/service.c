@@ -19,12 +19,12 @@ struct engine *driver_hook_engine(struct pool *pool, struct engine **engine,
                                   const struct message *hooks, struct failure **failure) {
   if (*engine) return *engine;
   const struct setup *setup = pool->traits.setup;
-  struct engine *fresh = engine_new(pool, NULL, setup->open_core);
-  *failure = fresh ? engine_call(fresh->state, load_hooks, &(struct loading){setup, hooks}, NULL)
+  struct engine *fresh = engine_new(pool, nullptr, setup->open_core);
+  *failure = fresh ? engine_call(fresh->state, load_hooks, &(struct loading){setup, hooks}, nullptr)
                    : failure_out_of_memory();
   if (*failure) {
     engine_close(fresh);
-    return NULL;
+    return nullptr;
   }
   return *engine = fresh;
 }
@@ -32,10 +32,10 @@ struct engine *driver_hook_engine(struct pool *pool, struct engine **engine,
 /* A hook's own failure goes straight to the log. Returns whether the hook succeeded. */
 static bool call_hook(struct pool *pool, lua_CFunction call, void *argument, const char *heading) {
   struct setup *setup = pool->traits.setup;
-  struct failure *failure = NULL;
+  struct failure *failure = nullptr;
   struct engine *engine =
       driver_hook_engine(pool, &setup->service_engine, &setup->service_hooks, &failure);
-  if (engine) failure = engine_call(engine->state, call, argument, NULL);
+  if (engine) failure = engine_call(engine->state, call, argument, nullptr);
   if (failure) failure_log(failure, heading);
   object_release(failure);
   return !failure;
@@ -74,5 +74,5 @@ static int call_on_terminated(lua_State *L) {
 
 void driver_on_terminated(struct pool *pool) {
   if (pool->traits.has_on_terminated)
-    call_hook(pool, call_on_terminated, NULL, "on_terminated failed");
+    call_hook(pool, call_on_terminated, nullptr, "on_terminated failed");
 }

@@ -9,7 +9,7 @@
 #define LUAPOOL_SIGNAL SIGURG
 #endif
 
-static _Thread_local struct engine *volatile listener;
+static thread_local struct engine *volatile listener;
 static struct sigaction earlier_action;
 
 /* lua_sethook is made for use in a signal handler on the state's own thread. */
@@ -31,11 +31,11 @@ static void on_signal(int number, siginfo_t *information, void *context) {
   }
 }
 
-static void install_handler(void) {
+static void install_handler() {
   struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
   sigemptyset(&action.sa_mask);
-  sigaction(LUAPOOL_SIGNAL, NULL, &earlier_action);
-  sigaction(LUAPOOL_SIGNAL, &action, NULL);
+  sigaction(LUAPOOL_SIGNAL, nullptr, &earlier_action);
+  sigaction(LUAPOOL_SIGNAL, &action, nullptr);
 }
 
 void signal_listen(struct engine *engine) {
@@ -45,7 +45,7 @@ void signal_listen(struct engine *engine) {
   sigemptyset(&signals);
   sigaddset(&signals, LUAPOOL_SIGNAL);
   listener = engine;
-  pthread_sigmask(engine ? SIG_UNBLOCK : SIG_BLOCK, &signals, NULL);
+  pthread_sigmask(engine ? SIG_UNBLOCK : SIG_BLOCK, &signals, nullptr);
 }
 
 void signal_send(pthread_t thread) { pthread_kill(thread, LUAPOOL_SIGNAL); }

@@ -3,7 +3,7 @@
 
 #include "runtime/engine.h"
 
-/* On a worker's thread: lets it be signalled while it runs `engine`, or no longer, for NULL. */
+/* On a worker's thread: lets it be signalled while it runs `engine`, or no longer, for null. */
 void signal_listen(struct engine *engine);
 void signal_send(pthread_t thread);
 

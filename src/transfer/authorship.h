@@ -5,14 +5,14 @@
 #include "transfer/codec.h"
 
 /* A table with more fields than this is data, and is not searched further. */
-#define MOST_FIELDS 4096
-#define MOST_MAKERS 256
+constexpr int MOST_FIELDS = 4096;
+constexpr int MOST_MAKERS = 256;
 
 struct authorship {
   lua_State *state;
   const char *module;
   int value;        /* the module's place on the stack */
-  lua_Debug loader; /* of a module from package.preload; `source` is NULL otherwise */
+  lua_Debug loader; /* of a module from package.preload; `source` is null otherwise */
   bool has_searched;
   char file[1024]; /* the chunk name of what package.path finds, once it has been searched */
   int maker_count;

@@ -4,10 +4,10 @@
 #include <stdint.h>
 
 /* Signature, version, format, six check bytes, three sizes, and a sample of each number type. */
-#define HEADER_SIZE (4 + 1 + 1 + 6 + 3 + sizeof(lua_Integer) + sizeof(lua_Number))
-#define UPVALUE_SIZE 3
-#define NESTING_LIMIT 250 /* the compiler stops before 200 */
-#define NOT_OURS (-1)
+constexpr size_t HEADER_SIZE = 4 + 1 + 1 + 6 + 3 + sizeof(lua_Integer) + sizeof(lua_Number);
+constexpr int UPVALUE_SIZE = 3;
+constexpr int NESTING_LIMIT = 250; /* the compiler stops before 200 */
+constexpr int NOT_OURS = -1;
 
 enum opcode {
   OP_LOADK = 3,
@@ -37,7 +37,7 @@ struct reader {
 };
 
 struct text {
-  const char *bytes; /* NULL for a constant that is no string */
+  const char *bytes; /* null for a constant that is no string */
   size_t size;
 };
 
@@ -52,7 +52,7 @@ struct prototype {
 
 static const char *take(struct reader *reader, size_t count, size_t size) {
   if (count > (size_t)(reader->end - reader->at) / size) reader->failed = true;
-  if (reader->failed) return NULL;
+  if (reader->failed) return nullptr;
   reader->at += count * size;
   return reader->at - count * size;
 }
@@ -76,12 +76,12 @@ static size_t read_size(struct reader *reader) {
 
 static struct text read_string(struct reader *reader) {
   size_t size = read_size(reader);
-  return size == 0 ? (struct text){0} : (struct text){take(reader, size - 1, 1), size - 1};
+  return size == 0 ? (struct text){} : (struct text){take(reader, size - 1, 1), size - 1};
 }
 
 static void read_constants(struct reader *reader, struct buffer *constants) {
   for (size_t count = read_size(reader); count > 0 && !reader->failed; count--) {
-    struct text text = {0};
+    struct text text = {};
     unsigned tag = read_byte(reader);
     if (tag == CONSTANT_INTEGER) take(reader, 1, sizeof(lua_Integer));
     if (tag == CONSTANT_FLOAT) take(reader, 1, sizeof(lua_Number));
@@ -188,9 +188,9 @@ static void visit_instruction(const struct prototype *prototype, size_t index,
   if (root == NOT_OURS) return;
   if (instruction.opcode == OP_SETUPVAL && visitor->assigns)
     visitor->assigns(visitor->context, root);
-  if (stays_in_register) visitor->may_write(visitor->context, root, NULL, 0);
+  if (stays_in_register) visitor->may_write(visitor->context, root, nullptr, 0);
   const struct text *constants = (const struct text *)prototype->constants.bytes;
-  struct text name = {0};
+  struct text name = {};
   if (constant < prototype->constants.size / sizeof *constants) name = constants[constant];
   bool reads = name.bytes && instruction.opcode != OP_SETTABUP;
   (reads ? visitor->reads : visitor->may_write)(visitor->context, root, name.bytes, name.size);
@@ -198,7 +198,7 @@ static void visit_instruction(const struct prototype *prototype, size_t index,
 
 static void visit_function(struct reader *reader, const struct prototype *parent, int depth,
                            const struct bytecode_visitor *visitor) {
-  struct prototype prototype = {0};
+  struct prototype prototype = {};
   read_prototype(reader, &prototype);
   reader->failed |= depth > NESTING_LIMIT;
   if (!reader->failed) {
@@ -221,7 +221,7 @@ static struct reader open_dump(const char *dump, size_t size) {
 
 bool bytecode_visit(const char *dump, size_t size, const struct bytecode_visitor *visitor) {
   struct reader reader = open_dump(dump, size);
-  visit_function(&reader, NULL, 0, visitor);
+  visit_function(&reader, nullptr, 0, visitor);
   return !reader.failed && reader.at == reader.end;
 }
 
@@ -243,7 +243,7 @@ bool bytecode_make_factory(const char *dump, size_t size, struct buffer *chunk) 
   static const uint8_t no_debug_information[] = {0x80, 0x80, 0x80, 0x80};
   struct reader reader = open_dump(dump, size);
   const char *function = reader.at;
-  struct prototype prototype = {0};
+  struct prototype prototype = {};
   read_prototype(&reader, &prototype);
   buffer_free(&prototype.constants);
   if (reader.failed) return false;

@@ -1,18 +1,17 @@
 /* The only file that knows Lua 5.4's dump format, which is the same in every 5.4 release. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #include "core/buffer.h"
 
-#define BYTECODE_MAX_UPVALUES 255
+constexpr int BYTECODE_MAX_UPVALUES = 255;
 
 struct bytecode_visitor {
   /* The function, or one nested in it, reads this constant field of its upvalue (counted from 0).
    */
   void (*reads)(void *context, int upvalue, const char *name, size_t size);
-  /* It assigns to such a field; or, with a NULL name, uses the upvalue in a way that could. */
+  /* It assigns to such a field; or, with a null name, uses the upvalue in a way that could. */
   void (*may_write)(void *context, int upvalue, const char *name, size_t size);
   void *context;
   /* Optional: it assigns to the upvalue itself. */

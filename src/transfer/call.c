@@ -6,14 +6,14 @@
 #include "transfer/search_path.h"
 #include "transfer/shared.h"
 
-#define HOLDS_AT_ONCE 256
+constexpr int HOLDS_AT_ONCE = 256;
 
 static enum codec_table table_of(const struct codec *codec, const struct precedent *precedent) {
   return TABLE_PRECEDENTS + (int)(precedent - codec->precedents);
 }
 
 static void forget_function(lua_State *L, struct codec *codec, struct precedent *precedent) {
-  precedent->function = NULL;
+  precedent->function = nullptr;
   lua_pushboolean(L, false); /* nil would make its reference look free */
   codec_replace_table(L, codec, table_of(codec, precedent));
 }
@@ -37,12 +37,12 @@ static struct task *task_after(struct codec *codec, struct precedent *precedent)
     precedent->spare_holds = HOLDS_AT_ONCE;
   }
   struct task *task = task_new_from(&codec->spare_blocks, precedent->envelope);
-  precedent->spare_holds -= task != NULL;
+  precedent->spare_holds -= task != nullptr;
   return task;
 }
 
 void call_forget_precedents(lua_State *L, struct codec *codec) {
-  for (int i = 0; i < PRECEDENTS; i++) replace_envelope(L, codec, &codec->precedents[i], NULL);
+  for (int i = 0; i < PRECEDENTS; i++) replace_envelope(L, codec, &codec->precedents[i], nullptr);
   codec->oldest_precedent = 0;
   codec->precedent_generation = process_generation();
 }
@@ -61,7 +61,7 @@ static struct precedent *find_precedent(struct codec *codec, const struct headin
     bool has_label = name ? strcmp(kept->label->text, name) == 0 : kept->label == heading->label;
     if (has_label && has_same_target(kept, heading)) return &codec->precedents[i];
   }
-  return NULL;
+  return nullptr;
 }
 
 /* The next collection lets go of it, so that it keeps no pool's memory for long. */
@@ -90,23 +90,24 @@ static int address_task(lua_State *L) {
   struct addressing *addressing = lua_touserdata(L, 1);
   struct codec *codec = addressing->codec;
   const struct heading *heading = addressing->heading;
-  const char *name = heading->label ? NULL : exports_push_task_name(L, codec, 2);
+  const char *name = heading->label ? nullptr : exports_push_task_name(L, codec, 2);
   struct precedent *precedent = find_precedent(codec, heading, name);
   if (!precedent) precedent = add_precedent(L, codec, *heading, name);
   addressing->task = allocated(L, task_new(precedent->envelope));
   return 0;
 }
 
-/* NULL unless the task is given by name. */
+/* Null unless the task is given by name. */
 static const char *given_name(lua_State *L, int function) {
-  return lua_type(L, function) == LUA_TSTRING ? lua_tostring(L, function) : NULL;
+  return lua_type(L, function) == LUA_TSTRING ? lua_tostring(L, function) : nullptr;
 }
 
 /* Takes the payload, also when it raises. */
 static struct task *enclose(lua_State *L, struct codec *codec, const struct heading *heading,
                             int function, struct message *payload) {
   struct precedent *precedent = find_precedent(codec, heading, given_name(L, function));
-  struct addressing addressing = {codec, heading, precedent ? task_after(codec, precedent) : NULL};
+  struct addressing addressing = {codec, heading,
+                                  precedent ? task_after(codec, precedent) : nullptr};
   if (!addressing.task) {
     lua_pushcfunction(L, address_task);
     lua_pushlightuserdata(L, &addressing);
@@ -127,7 +128,7 @@ static bool encode_arguments(lua_State *L, struct codec *codec, const struct fro
   struct encoding arguments = *encoding;
   arguments.first++;
   arguments.count--;
-  arguments.names = NULL;
+  arguments.names = nullptr;
   arguments.avoids_code = true;
   arguments.sets_metatables = frozen->sets_metatables;
   if (transfer_encode(L, codec, &arguments, payload)) return true;
@@ -137,7 +138,7 @@ static bool encode_arguments(lua_State *L, struct codec *codec, const struct fro
 
 static void encode_call(lua_State *L, struct codec *codec, struct heading *heading, int first,
                         int last, struct message *payload) {
-  static const char *const names[] = {"the task", NULL};
+  static const char *const names[] = {"the task", nullptr};
   struct encoding encoding = {.first = first,
                               .count = last - first + 1,
                               .noun = "argument",
@@ -147,7 +148,7 @@ static void encode_call(lua_State *L, struct codec *codec, struct heading *headi
   if (heading->function && encode_arguments(L, codec, heading->function, &encoding, payload))
     return;
   transfer_encode(L, codec, &encoding, payload);
-  heading->function = NULL;
+  heading->function = nullptr;
   heading->label = encoding.label;
 }
 
@@ -160,20 +161,21 @@ static void allow_repeats(lua_State *L, struct codec *codec, const struct headin
   codec_replace_table(L, codec, table_of(codec, precedent));
 }
 
-OUT_OF_LINE struct task *call_to_task(lua_State *L, struct codec *codec, struct heading *heading,
-                                      int first, int last, bool runs_other_code) {
+[[gnu::noinline]] struct task *call_to_task(lua_State *L, struct codec *codec,
+                                            struct heading *heading, int first, int last,
+                                            bool runs_other_code) {
   int top = lua_gettop(L);
-  struct message payload = {0};
+  struct message payload = {};
   struct frozen *frozen = frozen_find(L, codec, first, heading->pool == codec->own_pool);
   int witnesses = lua_gettop(L);
   heading->function = frozen;
-  heading->label = frozen ? frozen->label : NULL;
+  heading->label = frozen ? frozen->label : nullptr;
   heading->sender = codec->id;
   bool is_encoded = frozen && transfer_encode_inline(L, first + 1, last - first, &payload);
   bool may_load = !is_encoded || frozen->names_anything || runs_other_code;
   if (may_load) search_path_current(L, codec);
   if (!is_encoded) encode_call(L, codec, heading, first, last, &payload);
-  heading->search_path = may_load ? codec->search_path : NULL;
+  heading->search_path = may_load ? codec->search_path : nullptr;
   struct task *task = enclose(L, codec, heading, first, &payload);
   lua_settop(L, witnesses);
   bool is_brief_name = given_name(L, first) && message_owns_nothing(&payload);
@@ -191,7 +193,7 @@ static struct precedent *find_repeated(struct codec *codec, const struct heading
     const struct heading *kept = &precedent->envelope->heading;
     if (has_same_target(kept, heading) && (kept->search_path || !needs_path)) return precedent;
   }
-  return NULL;
+  return nullptr;
 }
 
 /* Nothing here can run a finalizer, which might change the precedent. */
@@ -199,16 +201,16 @@ struct task *call_repeat(lua_State *L, struct codec *codec, const struct heading
                          int first, int last, bool runs_other_code) {
   struct precedent *precedent =
       find_repeated(codec, heading, lua_topointer(L, first), runs_other_code);
-  if (!precedent) return NULL;
+  if (!precedent) return nullptr;
   const struct heading *kept = &precedent->envelope->heading;
-  struct message payload = {0};
+  struct message payload = {};
   int first_sent = kept->function ? first + 1 : first;
-  if (!transfer_encode_inline(L, first_sent, last - first_sent + 1, &payload)) return NULL;
+  if (!transfer_encode_inline(L, first_sent, last - first_sent + 1, &payload)) return nullptr;
   bool is_same = (!kept->function ||
                   frozen_is_current(L, codec, kept->function, table_of(codec, precedent))) &&
                  (!kept->search_path || search_path_is(codec, kept->search_path));
   if (!is_same) forget_function(L, codec, precedent);
-  struct task *task = is_same ? task_after(codec, precedent) : NULL;
+  struct task *task = is_same ? task_after(codec, precedent) : nullptr;
   if (task) task->payload = payload;
   return task;
 }
@@ -220,7 +222,7 @@ int call_push(lua_State *L, struct codec *codec, const struct task *task, enum c
   if (use == CALL_COPY) decoding = DECODE_RESULT;
   if (frozen && use == CALL_COPY) transfer_decode(L, codec, &frozen->message, decoding);
   if (frozen && use != CALL_COPY) frozen_push(L, codec, frozen, use == CALL_INLINE);
-  return (frozen != NULL) + transfer_decode(L, codec, &task->payload, decoding);
+  return (frozen != nullptr) + transfer_decode(L, codec, &task->payload, decoding);
 }
 
 bool call_push_plain(lua_State *L, const struct codec *codec, const struct task *task,

@@ -10,7 +10,7 @@ struct task *call_to_task(lua_State *L, struct codec *codec, struct heading *hea
                           int last, bool runs_other_code);
 
 /* The same, and far cheaper, for a call that differs from a recent one only in a few simple
- * arguments. Returns NULL for any other. */
+ * arguments. Returns null for any other. */
 struct task *call_repeat(lua_State *L, struct codec *codec, const struct heading *heading,
                          int first, int last, bool runs_other_code);
 

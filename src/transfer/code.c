@@ -9,8 +9,8 @@
 
 /* Most closures of known code are made for one task, and an entry in a weak table costs more than a
  * small dump. One that is sent again and again soon has its turn to be remembered. */
-#define SMALL_DUMP 2048
-#define SENDS_PER_REMEMBERED_CLOSURE 13
+constexpr int SMALL_DUMP = 2048;
+constexpr int SENDS_PER_REMEMBERED_CLOSURE = 13;
 
 static void destroy(void *object) {
   struct code *code = object;
@@ -26,12 +26,11 @@ struct code *code_find(lua_State *L, struct codec *codec, int index) {
   lua_rawget(L, -2);
   const struct handle *keeper = lua_touserdata(L, -1);
   lua_pop(L, 2);
-  return keeper ? keeper->object : NULL;
+  return keeper ? keeper->object : nullptr;
 }
 
 /* Most pieces are one byte. */
-static int write_dump(lua_State *L, const void *bytes, size_t size, void *dump) {
-  (void)L;
+static int write_dump(lua_State *, const void *bytes, size_t size, void *dump) {
   if (size == 1)
     buffer_add(dump, bytes, 1);
   else
@@ -46,8 +45,8 @@ static void add_dump(lua_State *L, int index, bool strips, struct buffer *dump) 
 }
 
 bool code_contains(lua_State *L, int outer, int inner) {
-  struct buffer whole = {0};
-  struct buffer part = {0};
+  struct buffer whole = {};
+  struct buffer part = {};
   add_dump(L, outer, true, &whole);
   add_dump(L, inner, true, &part);
   bool found = !whole.failed && !part.failed && bytecode_contains(&whole, &part);
@@ -180,7 +179,7 @@ struct code *code_recognize(lua_State *L, struct codec *codec, int index) {
   lua_rawgeti(L, -1, hash(&dump));
   const struct handle *keeper = lua_touserdata(L, -1);
   struct code *code =
-      keeper && keeper->object && has_dump(keeper->object, &dump) ? keeper->object : NULL;
+      keeper && keeper->object && has_dump(keeper->object, &dump) ? keeper->object : nullptr;
   bool is_large = dump.on_heap;
   buffer_free(&dump);
   if (code && (is_large || ++codec->recognitions % SENDS_PER_REMEMBERED_CLOSURE == 0))

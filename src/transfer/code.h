@@ -35,7 +35,7 @@ struct code {
 };
 
 /* The code of the Lua function at a positive index, which lasts until the next of these calls or of
- * Lua's allocations. The first returns NULL for a closure that it does not remember, and the second
+ * Lua's allocations. The first returns null for a closure that it does not remember, and the second
  * for code that it has not seen. The third is for that. */
 struct code *code_find(lua_State *L, struct codec *codec, int index);
 struct code *code_recognize(lua_State *L, struct codec *codec, int index);

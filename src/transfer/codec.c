@@ -7,19 +7,18 @@
 #include "transfer/call.h"
 #include "transfer/roster.h"
 
-#define METAMETHODS 8
-#define CACHE_ENTRIES 2048
-#define CACHE_BYTES ((size_t)4 << 20)
-#define BYTE_ALLOWANCE ((size_t)48 << 20)
-#define FUTURE_ALLOWANCE \
-  ((size_t)256 << 10) /* dead tasks are reused while they are still in cache */
+constexpr int METAMETHODS = 8;
+constexpr int CACHE_ENTRIES = 2048;
+constexpr size_t CACHE_BYTES = 4 << 20;
+constexpr size_t BYTE_ALLOWANCE = 48 << 20;
+constexpr size_t FUTURE_ALLOWANCE = 256 << 10; /* dead tasks are reused while still in cache */
 
 static const char registry_key;
 static _Atomic uint64_t registrations;
 
 /* The last codec that this thread asked for. A state at the same address is the same state, unless
  * another has got a codec since. */
-static _Thread_local struct {
+static thread_local struct {
   const void *registry;
   uint64_t registrations;
   struct codec *codec;
@@ -91,7 +90,7 @@ void codec_close(lua_State *L, struct codec *codec) {
   call_forget_precedents(L, codec);
   blocks_free(&codec->spare_blocks);
   object_release(codec->search_path);
-  codec->search_path = NULL;
+  codec->search_path = nullptr;
 }
 
 struct codec *codec_find(lua_State *L) {
@@ -150,7 +149,7 @@ void codec_make_room(lua_State *L, const struct codec *codec, enum codec_table t
   if (load->entries >= CACHE_ENTRIES || load->bytes >= CACHE_BYTES) {
     lua_newtable(L);
     codec_replace_table(L, codec, table);
-    *load = (struct cache_load){0};
+    *load = (struct cache_load){};
   }
   load->entries++;
   load->bytes += bytes;
@@ -173,7 +172,7 @@ static size_t bytes_in_futures(const struct codec *codec) {
   return (codec->future_count + tracked) * sizeof(struct task);
 }
 
-static OUT_OF_LINE void collect(lua_State *L, struct codec *codec) {
+[[gnu::noinline]] static void collect(lua_State *L, struct codec *codec) {
   if (lua_gc(L, LUA_GCISRUNNING) != 1) return;
   lua_gc(L, LUA_GCCOLLECT);
   codec->bytes_floor = atomic_load(&unseen_bytes);

@@ -7,7 +7,7 @@
 
 #include "core/task.h"
 
-#define PRECEDENTS 4
+constexpr int PRECEDENTS = 4;
 
 enum codec_table {
   TABLE_CODE_OF_CLOSURE, /* weak keys */
@@ -46,7 +46,7 @@ struct cache_load {
   size_t bytes;
 };
 
-#define SIGHTING_SLOTS 32
+constexpr int SIGHTING_SLOTS = 32;
 
 /* How often a function has crossed without being frozen. */
 struct sighting {
@@ -56,9 +56,9 @@ struct sighting {
 
 /* A recent call, whose envelope the next one like it can have too. */
 struct precedent {
-  struct envelope *envelope; /* kept, or NULL */
+  struct envelope *envelope; /* kept, or null */
   unsigned spare_holds;      /* on that, for tasks to come */
-  const void *function; /* a frozen one or a name, whose arguments fitted into the task; or NULL */
+  const void *function; /* a frozen one or a name, whose arguments fitted into the task; or null */
 };
 
 struct codec {
@@ -112,7 +112,7 @@ struct codec {
   int scope;                   /* a registry reference, made on demand; see codec_push_scope */
   void *subject;               /* what a forgotten object in a message stands for */
   const struct pool *own_pool; /* its handles here do not keep it running */
-  const struct task *task;     /* the one that is running here, or NULL */
+  const struct task *task;     /* the one that is running here, or null */
   unsigned stops;              /* how often the runtime has raised a stop that nothing may catch */
 };
 
@@ -129,7 +129,7 @@ static inline void codec_distrust(struct codec *codec) {
   codec->last_thawed = 0;
 }
 
-/* NULL if this state has none yet. */
+/* Null if this state has none yet. */
 struct codec *codec_find(lua_State *L);
 
 /* Raises if the state has begun to close. */
@@ -164,10 +164,10 @@ void codec_mind_memory(lua_State *L, struct codec *codec);
 
 bool is_callable(lua_State *L, int index);
 
-_Noreturn void raise_out_of_memory(lua_State *L);
-_Noreturn void raise_top(lua_State *L);
+[[noreturn]] void raise_out_of_memory(lua_State *L);
+[[noreturn]] void raise_top(lua_State *L);
 
-/* Returns the pointer, or raises if it is NULL. */
+/* Returns the pointer, or raises if it is null. */
 static inline void *allocated(lua_State *L, void *pointer) {
   if (!pointer) raise_out_of_memory(L);
   return pointer;

@@ -12,8 +12,8 @@
 #include "transfer/transfer.h"
 
 /* The first values with notes are kept in stack slots, and the rest in a table. */
-#define NOTES_ON_STACK 8
-#define FIRST_FRAMES 8
+constexpr int NOTES_ON_STACK = 8;
+constexpr int FIRST_FRAMES = 8;
 
 struct frame {
   size_t parts;
@@ -22,7 +22,7 @@ struct frame {
   uint32_t note;
   uint32_t array_count;
   int slot;
-  uint8_t tag;
+  enum tag tag;
   bool reads_globals; /* a function, with an environment next to it on the stack */
 };
 
@@ -46,7 +46,7 @@ static inline void *take(struct decoder *decoder, void *value, size_t size) {
   return memcpy(value, decoder->at - size, size);
 }
 
-#define TAKE(decoder, type) (*(type *)take(decoder, &(type){0}, sizeof(type)))
+#define TAKE(decoder, type) (*(type *)take(decoder, &(type){}, sizeof(type)))
 
 static inline const char *skip(struct decoder *decoder, size_t size) {
   decoder->at += size;
@@ -60,7 +60,7 @@ static const char *first_note(const struct message *message) {
 }
 
 static struct note read_note(const struct decoder *decoder, uint32_t number) {
-  struct note note = {0};
+  struct note note = {};
   if (number > 0)
     memcpy(&note, first_note(decoder->message) + (number - 1) * sizeof note, sizeof note);
   return note;
@@ -180,8 +180,8 @@ static void push_environment(struct decoder *decoder) {
   remember(decoder, number);
 }
 
-/* Pushes a value that needs nothing but its own bytes, and returns its end; or else NULL. */
-static inline __attribute__((always_inline)) const char *push_simple(lua_State *L, const char *at) {
+/* Pushes a value that needs nothing but its own bytes, and returns its end; or else null. */
+[[gnu::always_inline]] static inline const char *push_simple(lua_State *L, const char *at) {
   union {
     lua_Integer integer;
     lua_Number number;
@@ -199,7 +199,7 @@ static inline __attribute__((always_inline)) const char *push_simple(lua_State *
     lua_pushlstring(L, at + 1, (uint8_t)*at);
     return at + 1 + (uint8_t)*at;
   }
-  if (tag > TAG_TRUE) return NULL;
+  if (tag > TAG_TRUE) return nullptr;
   if (tag == TAG_NIL)
     lua_pushnil(L);
   else
@@ -266,8 +266,8 @@ static bool begin_rare(struct decoder *decoder, enum tag tag) {
 }
 
 /* As push_simple, and for a word too. */
-static inline __attribute__((always_inline)) const char *push_plain(const struct decoder *decoder,
-                                                                    lua_State *L, const char *at) {
+[[gnu::always_inline]] static inline const char *push_plain(const struct decoder *decoder,
+                                                            lua_State *L, const char *at) {
   if (*at == TAG_WORD) {
     lua_pushvalue(L, decoder->words + (uint8_t)at[1]);
     return at + 2;
@@ -331,7 +331,8 @@ static void read_simple_pairs(struct decoder *decoder, struct frame *frame) {
   for (const char *end; done + 2 < frame->parts && (end = push_plain(decoder, L, at)); done++) {
     at = end;
     done++;
-    if (!(end = push_plain(decoder, L, at))) break;
+    end = push_plain(decoder, L, at);
+    if (!end) break;
     at = end;
     lua_rawset(L, frame->slot);
   }
@@ -405,7 +406,7 @@ static bool continue_rebuild(struct decoder *decoder, struct frame *frame, bool 
     error_raise(L, decoder->codec, FAILURE_TRANSFER, "the function from a __transfer raised: %s",
                 push_description(L, decoder->codec, -1));
   }
-  const struct frame *parent = decoder->depth > 1 ? frame - 1 : NULL;
+  const struct frame *parent = decoder->depth > 1 ? frame - 1 : nullptr;
   bool is_key = parent && parent->tag == TAG_TABLE && parent->done >= parent->array_count &&
                 (parent->done - parent->array_count) % 2 == 0;
   if (is_key && lua_isnil(L, -1))
@@ -453,7 +454,7 @@ static inline int push_simple_run(lua_State *L, const char **start, int count) {
   return count;
 }
 
-static OUT_OF_LINE void push_rest(struct decoder *decoder, int count) {
+[[gnu::noinline]] static void push_rest(struct decoder *decoder, int count) {
   int slots = reserve_slots(decoder, count);
   for (int left = count; left > 0; left = push_simple_run(decoder->state, &decoder->at, left - 1))
     push_value(decoder);
@@ -464,8 +465,8 @@ static OUT_OF_LINE void push_rest(struct decoder *decoder, int count) {
   lua_pop(decoder->state, slots);
 }
 
-OUT_OF_LINE int transfer_decode(lua_State *L, struct codec *codec, const struct message *message,
-                                enum decoding decoding) {
+[[gnu::noinline]] int transfer_decode(lua_State *L, struct codec *codec,
+                                      const struct message *message, enum decoding decoding) {
   static const char nil[] = {TAG_NIL};
   int count = decoding == DECODE_FIRST_RESULT ? 1 : (int)message->value_count;
   const char *at = message->value_count > 0 ? message_bytes(message) : nil;

@@ -7,10 +7,10 @@
 #include "transfer/slice.h"
 
 /* Set in `seen` while a value's `__transfer` results are being written. */
-#define IN_PROGRESS ((uint64_t)1 << 63)
+constexpr uint64_t IN_PROGRESS = (uint64_t)1 << 63;
 
 /* A frozen function lives as long as any of its futures, and so must be small. */
-#define LONGEST_FROZEN_STRING 1024
+constexpr int LONGEST_FROZEN_STRING = 1024;
 
 uint64_t *encoder_seen(struct encoder *encoder, const void *address, unsigned variant) {
   return allocated(encoder->state, seen_slot(&encoder->seen, (uintptr_t)address | variant));
@@ -22,7 +22,7 @@ struct note *encoder_note(struct encoder *encoder, size_t head) {
   memcpy(&number, encoder->bytes.bytes + head, sizeof number);
   if (number == 0) {
     struct note *note = allocated(encoder->state, buffer_extend(&encoder->notes, sizeof *note));
-    *note = (struct note){0};
+    *note = (struct note){};
     number = (uint32_t)(encoder->notes.size / sizeof *note);
     memcpy(encoder->bytes.bytes + head, &number, sizeof number);
   }
@@ -91,7 +91,7 @@ bool encoder_write_simple(struct encoder *encoder, int index) {
   if (!room) return true; /* which shows in `bytes.failed` */
   const char *end = put_simple(room, encoder, index, &text);
   encoder->bytes.size = start + (end ? (size_t)(end - room) : 0);
-  return end != NULL;
+  return end != nullptr;
 }
 
 static size_t write_loan(struct encoder *encoder) {
@@ -110,7 +110,7 @@ static void write_long_string(struct encoder *encoder) {
   } else if (size >= SMALLEST_LOAN && !encoder->codec->keeps_no_loans) {
     *head = write_loan(encoder);
   } else {
-    *head = encoder_write(encoder, TAG_LONG_STRING, &(uint32_t){0}, sizeof(uint32_t));
+    *head = encoder_write(encoder, TAG_LONG_STRING, &(uint32_t){}, sizeof(uint32_t));
     buffer_add(&encoder->bytes, &size, sizeof size);
     buffer_add(&encoder->bytes, text, size);
   }
@@ -123,7 +123,7 @@ static void call_transfer(struct encoder *encoder, int value) {
     const char *reason = push_description(L, encoder->codec, -1);
     encoder_refuse(encoder, value, lua_pushfstring(L, "its __transfer raised: %s", reason));
   }
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   if (!is_callable(L, value + 1))
     encoder_refuse(encoder, value, "its __transfer must return a function first");
 }
@@ -259,7 +259,7 @@ static int write_rest_protected(struct encoder *encoder) {
   lua_pushcfunction(L, write_rest);
   lua_pushlightuserdata(L, encoder);
   for (int i = encoder->position; i < encoding->count; i++) lua_pushvalue(L, encoding->first + i);
-  return lua_pcall(L, 1 + encoding->count - encoder->position, encoding->witnesses != NULL, 0);
+  return lua_pcall(L, 1 + encoding->count - encoder->position, encoding->witnesses != nullptr, 0);
 }
 
 static void clean_up(struct encoder *encoder) {
@@ -272,8 +272,8 @@ static void clean_up(struct encoder *encoder) {
   seen_free(&encoder->seen);
 }
 
-static OUT_OF_LINE bool encode(lua_State *L, struct codec *codec, struct encoding *encoding,
-                               struct message *message) {
+[[gnu::noinline]] static bool encode(lua_State *L, struct codec *codec, struct encoding *encoding,
+                                     struct message *message) {
   char bytes[512];
   struct note notes[4];
   void *objects[8];
@@ -291,14 +291,14 @@ static OUT_OF_LINE bool encode(lua_State *L, struct codec *codec, struct encodin
   encoder.starts_over = false;
   encoder.has_given_up = false;
   encoder.table_count = 0;
-  encoder.plain_metatable = NULL;
-  encoder.rebuilt_metatable = NULL;
+  encoder.plain_metatable = nullptr;
+  encoder.rebuilt_metatable = nullptr;
   encoder.bytes = BUFFER_OVER(bytes);
   encoder.notes = BUFFER_OVER(notes);
   encoder.objects = BUFFER_OVER(objects);
   encoder.frames = BUFFER_OVER(frames);
   encoder.seen.count = 0;
-  encoder.seen.table = NULL;
+  encoder.seen.table = nullptr;
   luaL_checkstack(L, encoding->count + 2, "too many values to transfer");
   while (encoder.position < encoding->count &&
          encoder_write_simple(&encoder, encoding->first + encoder.position)) {

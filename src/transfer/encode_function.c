@@ -6,7 +6,7 @@
 #include "transfer/standard.h"
 #include "transfer/witness.h"
 
-#define LONGEST_INTERNED_STRING 40
+constexpr int LONGEST_INTERNED_STRING = 40;
 
 static size_t write_head(struct encoder *encoder, struct code *code) {
   if (encoder->position == 0 && encoder->frames.size == 0) encoder->encoding->label = &code->label;
@@ -113,7 +113,7 @@ static void make_private(struct encoder *encoder, const struct frame *frame) {
 static void begin_environment(struct encoder *encoder, struct frame *frame, bool is_joined) {
   uint64_t *seen = encoder_seen(encoder, lua_topointer(encoder->state, -1), 1);
   if (!*seen) {
-    *seen = encoder_write(encoder, TAG_ENVIRONMENT, &(uint32_t){0}, sizeof(uint32_t));
+    *seen = encoder_write(encoder, TAG_ENVIRONMENT, &(uint32_t){}, sizeof(uint32_t));
   } else if (!is_joined) {
     encoder_write_again(encoder, TAG_AGAIN, *seen);
   }
@@ -121,7 +121,7 @@ static void begin_environment(struct encoder *encoder, struct frame *frame, bool
   frame->part = PART_GLOBAL;
   encoder->encoding->names_anything = true;
   if (frame->code->traits[frame->upvalue] & UPVALUE_WRITTEN) make_private(encoder, frame);
-  encoder_write(encoder, TAG_GLOBALS, NULL, 0);
+  encoder_write(encoder, TAG_GLOBALS, nullptr, 0);
 }
 
 static bool begin_upvalue(struct encoder *encoder, struct frame *frame) {
@@ -210,7 +210,7 @@ static bool write_globals(struct encoder *encoder, struct frame *frame) {
          code->globals[frame->next_global].upvalue <= frame->upvalue) {
     if (begin_global(encoder, frame)) return true;
   }
-  encoder_write(encoder, TAG_NIL, NULL, 0);
+  encoder_write(encoder, TAG_NIL, nullptr, 0);
   lua_pop(encoder->state, 1);
   frame->part = PART_UPVALUE;
   return false;

@@ -5,8 +5,8 @@
 #include "transfer/home.h"
 
 /* From so many items on, an array's scalars are written in runs, with room made for each ahead. */
-#define ITEMS_BEFORE_RUNS 16
-#define LONGEST_RUN ((size_t)1 << 17)
+constexpr int ITEMS_BEFORE_RUNS = 16;
+constexpr size_t LONGEST_RUN = 1 << 17;
 
 static bool is_metatable_wanted(const struct encoder *encoder) {
   return encoder->frames.size > 0 && encoder_frame(encoder)->part == PART_METATABLE;
@@ -57,7 +57,7 @@ static bool write_error_metatable(struct encoder *encoder) {
   lua_State *L = encoder->state;
   codec_push_table(L, encoder->codec, TABLE_ERROR_METATABLE);
   bool matches = lua_rawequal(L, -1, -2);
-  if (matches) encoder_write(encoder, TAG_ERROR_METATABLE, NULL, 0);
+  if (matches) encoder_write(encoder, TAG_ERROR_METATABLE, nullptr, 0);
   lua_pop(L, matches ? 2 : 1);
   return matches;
 }
@@ -83,7 +83,7 @@ bool encoder_begin_table(struct encoder *encoder) {
   bool has_metatable = lua_getmetatable(L, -1);
   if (has_metatable && inspect_metatable(encoder)) return encoder_begin_rebuild(encoder);
   size_t head = *seen =
-      encoder_write(encoder, TAG_TABLE, &(struct table_head){0}, sizeof(struct table_head));
+      encoder_write(encoder, TAG_TABLE, &(struct table_head){}, sizeof(struct table_head));
   if (is_metatable) mark_as_metatable(encoder, head);
   bool is_variable = encoder->frames.size == 0 || encoder_frame(encoder)->kind == FRAME_FUNCTION;
   struct frame *frame = encoder_push_frame(encoder, FRAME_TABLE, head);
@@ -193,7 +193,7 @@ void encoder_continue_table(struct encoder *encoder) {
   end_fields(encoder, frame);
   frame->part = PART_METATABLE;
   if (!frame->has_metatable || !lua_getmetatable(L, frame->slot)) {
-    encoder_write(encoder, TAG_NIL, NULL, 0);
+    encoder_write(encoder, TAG_NIL, nullptr, 0);
   } else if (encoder_begin_table(encoder)) {
     return;
   }

@@ -8,14 +8,14 @@
 #include "transfer/seen.h"
 #include "transfer/transfer.h"
 
-enum frame_kind { FRAME_TABLE, FRAME_FUNCTION, FRAME_REBUILD };
+enum frame_kind : uint8_t { FRAME_TABLE, FRAME_FUNCTION, FRAME_REBUILD };
 
 /* Which part a frame is writing. */
-enum frame_part { PART_VALUE, PART_KEY, PART_METATABLE, PART_UPVALUE, PART_GLOBAL };
+enum frame_part : uint8_t { PART_VALUE, PART_KEY, PART_METATABLE, PART_UPVALUE, PART_GLOBAL };
 
 struct frame {
-  uint8_t kind;
-  uint8_t part;
+  enum frame_kind kind;
+  enum frame_part part;
   bool is_class;    /* a table that may come back as a metatable */
   bool is_variable; /* a table that is itself an argument, an upvalue or a global */
   bool has_metatable;
@@ -85,7 +85,7 @@ uint32_t encoder_take_object(struct encoder *encoder, void *object);
 /* Returns the value's place in the anchor, or 0 if it needs none. */
 int encoder_anchor(struct encoder *encoder, int index);
 
-_Noreturn void encoder_give_up(struct encoder *encoder);
+[[noreturn]] void encoder_give_up(struct encoder *encoder);
 
 /* For a value that a run could change, or that needs the program's code in order to cross. */
 static inline void encoder_give_up_freezing(struct encoder *encoder) {
@@ -108,7 +108,7 @@ void encoder_continue_function(struct encoder *encoder);
 bool encoder_begin_rebuild(struct encoder *encoder);
 
 /* Raises the `transfer` error for the value at `index`, with its path. */
-_Noreturn void encoder_refuse(struct encoder *encoder, int index, const char *advice);
+[[noreturn]] void encoder_refuse(struct encoder *encoder, int index, const char *advice);
 
 static inline size_t encoder_depth(const struct encoder *encoder) {
   return encoder->frames.size / sizeof(struct frame);
@@ -119,9 +119,8 @@ static inline struct frame *encoder_frame(const struct encoder *encoder) {
 }
 
 /* Returns the offset of what follows the tag. A failed write shows in `bytes.failed`. */
-static inline __attribute__((always_inline)) size_t encoder_write(struct encoder *encoder,
-                                                                  enum tag tag, const void *body,
-                                                                  size_t size) {
+[[gnu::always_inline]] static inline size_t encoder_write(struct encoder *encoder, enum tag tag,
+                                                          const void *body, size_t size) {
   char *room = buffer_extend(&encoder->bytes, 1 + size);
   if (!room) return 0;
   *room = (char)tag;
@@ -141,8 +140,8 @@ static inline void encoder_commit(struct encoder *encoder, const char *end) {
   encoder->bytes.size = (size_t)(end - encoder->bytes.bytes);
 }
 
-#define LARGEST_SCALAR (1 + sizeof(uint64_t))
-#define LARGEST_SIMPLE_VALUE (2 + LONG_STRING)
+constexpr size_t LARGEST_SCALAR = 1 + sizeof(uint64_t);
+constexpr int LARGEST_SIMPLE_VALUE = 2 + LONG_STRING;
 
 static inline char *put_tagged(char *at, enum tag tag, const void *body, size_t size) {
   *at = (char)tag;
@@ -154,21 +153,20 @@ static inline char *put_integer(char *at, lua_State *L, int index) {
   return put_tagged(at, TAG_INTEGER, &(lua_Integer){lua_tointeger(L, index)}, sizeof(lua_Integer));
 }
 
-static inline __attribute__((always_inline)) char *put_other_scalar(char *at, lua_State *L,
-                                                                    int index, int type) {
+[[gnu::always_inline]] static inline char *put_other_scalar(char *at, lua_State *L, int index,
+                                                            int type) {
   if (type == LUA_TNUMBER) {
     return put_tagged(at, TAG_FLOAT, &(lua_Number){lua_tonumber(L, index)}, sizeof(lua_Number));
   }
   if (type == LUA_TBOOLEAN)
-    return put_tagged(at, lua_toboolean(L, index) ? TAG_TRUE : TAG_FALSE, NULL, 0);
-  if (type == LUA_TNIL) return put_tagged(at, TAG_NIL, NULL, 0);
+    return put_tagged(at, lua_toboolean(L, index) ? TAG_TRUE : TAG_FALSE, nullptr, 0);
+  if (type == LUA_TNIL) return put_tagged(at, TAG_NIL, nullptr, 0);
   return put_tagged(at, TAG_POINTER, &(void *){lua_touserdata(L, index)}, sizeof(void *));
 }
 
 /* Takes a value's type, which is below LUA_TSTRING, and room for LARGEST_SCALAR. Returns its end.
  */
-static inline __attribute__((always_inline)) char *put_scalar(char *at, lua_State *L, int index,
-                                                              int type) {
+[[gnu::always_inline]] static inline char *put_scalar(char *at, lua_State *L, int index, int type) {
   bool is_integer = type == LUA_TNUMBER && lua_isinteger(L, index);
   return is_integer ? put_integer(at, L, index) : put_other_scalar(at, L, index, type);
 }
@@ -182,7 +180,7 @@ static inline char *put_text(char *at, const char *text, size_t size) {
 static inline char *put_short_string(char *at, struct encoder *encoder, const char *text,
                                      size_t size) {
   if (encoder->table_count < TABLES_BEFORE_WORDS)
-    return put_text(put_tagged(at, TAG_SHORT_STRING, NULL, 0), text, size);
+    return put_text(put_tagged(at, TAG_SHORT_STRING, nullptr, 0), text, size);
   uint8_t slot = (uint8_t)(((uintptr_t)text * 0x9E3779B97F4A7C15U >> 40) % WORD_SLOTS);
   if (encoder->words[slot] == text) return put_tagged(at, TAG_WORD, &slot, 1);
   encoder->words[slot] = text;
@@ -190,16 +188,16 @@ static inline char *put_short_string(char *at, struct encoder *encoder, const ch
 }
 
 /* Takes room for LARGEST_SIMPLE_VALUE. Returns the end of a value that has no parts and no
- * identity, and NULL for any other. `text` is set for a string. */
-static inline __attribute__((always_inline)) char *put_simple(char *at, struct encoder *encoder,
-                                                              int index, const char **text) {
+ * identity, and null for any other. `text` is set for a string. */
+[[gnu::always_inline]] static inline char *put_simple(char *at, struct encoder *encoder, int index,
+                                                      const char **text) {
   lua_State *L = encoder->state;
   int type = lua_type(L, index);
   if (type < LUA_TSTRING) return put_scalar(at, L, index, type);
-  if (type != LUA_TSTRING) return NULL;
+  if (type != LUA_TSTRING) return nullptr;
   size_t size;
   *text = lua_tolstring(L, index, &size);
-  return size < LONG_STRING ? put_short_string(at, encoder, *text, size) : NULL;
+  return size < LONG_STRING ? put_short_string(at, encoder, *text, size) : nullptr;
 }
 
 /* Writes such a value, without popping it. Never raises. */

@@ -3,8 +3,8 @@
 #include "core/pool.h"
 #include "transfer/transfer.h"
 
-#define MOST_SHOWN_FIELDS 8
-#define LONGEST_SHOWN_FIELD 200
+constexpr int MOST_SHOWN_FIELDS = 8;
+constexpr int LONGEST_SHOWN_FIELD = 200;
 
 bool error_test(lua_State *L, const struct codec *codec, int index) {
   if (!lua_istable(L, index) || !lua_getmetatable(L, index)) return false;
@@ -37,14 +37,14 @@ void error_set_origin(lua_State *L, const struct origin *origin) {
 
 /* Replaces the message on top with an error object. */
 static void make(lua_State *L, const struct codec *codec, enum failure_kind kind, int level) {
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   push_empty_error(L, codec);
   lua_insert(L, -2);
   lua_setfield(L, -2, "message");
   set_text(L, "kind", failure_kind_names[kind]);
   set_text(L, "thread", thread_name());
   if (level >= 0) {
-    luaL_traceback(L, L, NULL, level);
+    luaL_traceback(L, L, nullptr, level);
     lua_setfield(L, -2, "traceback");
   }
   const struct task *task = codec->task;
@@ -77,7 +77,7 @@ static const char *push_brief(lua_State *L, int index) {
   int type = lua_type(L, index);
   bool is_short_string = type == LUA_TSTRING && lua_rawlen(L, index) <= LONGEST_SHOWN_FIELD;
   if (is_short_string || type == LUA_TNUMBER || type == LUA_TBOOLEAN)
-    return luaL_tolstring(L, index, NULL);
+    return luaL_tolstring(L, index, nullptr);
   return lua_pushfstring(L, "(a %s)", lua_typename(L, type));
 }
 
@@ -98,7 +98,7 @@ static void push_fields(lua_State *L) {
 
 static int describe(lua_State *L) {
   if (!lua_istable(L, 1) || luaL_getmetafield(L, 1, "__tostring") != LUA_TNIL) {
-    luaL_tolstring(L, 1, NULL);
+    luaL_tolstring(L, 1, nullptr);
   } else if (lua_getfield(L, 1, "message") != LUA_TSTRING) {
     push_fields(L);
   }
@@ -136,8 +136,8 @@ void error_push_copy(lua_State *L, const struct codec *codec) {
 
 /* The texts stay on the stack, which is what keeps them. */
 static struct failure_facts read_facts(lua_State *L, int error) {
-  struct failure_facts facts = {0};
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  struct failure_facts facts = {};
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   for (int i = 0; i < FIELD_COUNT; i++) {
     lua_getfield(L, error, failure_field_names[i]);
     facts.fields[i] = lua_tostring(L, -1);
@@ -171,7 +171,7 @@ void push_and_free_buffer(lua_State *L, struct buffer *text) {
 static int error_tostring(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   struct failure_facts facts = read_facts(L, 1);
-  struct buffer text = {0};
+  struct buffer text = {};
   failure_describe(&facts, &text);
   if (facts.fields[FIELD_TRACEBACK]) buffer_format(&text, "\n%s", facts.fields[FIELD_TRACEBACK]);
   push_and_free_buffer(L, &text);
@@ -179,15 +179,15 @@ static int error_tostring(lua_State *L) {
 }
 
 static int error_concat(lua_State *L) {
-  luaL_tolstring(L, 1, NULL);
-  luaL_tolstring(L, 2, NULL);
+  luaL_tolstring(L, 1, nullptr);
+  luaL_tolstring(L, 2, nullptr);
   lua_concat(L, 2);
   return 1;
 }
 
 void error_open(lua_State *L, const struct codec *codec) {
   static const luaL_Reg metamethods[] = {
-      {"__tostring", error_tostring}, {"__concat", error_concat}, {NULL, NULL}};
+      {"__tostring", error_tostring}, {"__concat", error_concat}, {nullptr, nullptr}};
   codec_push_table(L, codec, TABLE_ERROR_METATABLE);
   luaL_setfuncs(L, metamethods, 0);
   set_text(L, "__name", "luapool.error");
@@ -230,7 +230,7 @@ static void push_encoded(lua_State *L, struct codec *codec, const struct failure
 
 void error_push(lua_State *L, struct codec *codec, const struct failure *failure) {
   const struct failure_facts *facts = &failure->facts;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   if (failure->encoded.size > 0) {
     push_encoded(L, codec, failure);
   } else {
@@ -274,7 +274,7 @@ struct failure *error_to_failure(lua_State *L, struct codec *codec, const char *
     lua_setfield(L, error, "message");
   }
   struct failure_facts facts = read_facts(L, error);
-  struct message encoded = {0};
+  struct message encoded = {};
   if (!try_encode(L, codec, error, &encoded)) encode_with_value_as_text(L, codec, error, &encoded);
   struct failure *failure = failure_new(&facts);
   if (failure_is_shared(failure)) {

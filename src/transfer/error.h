@@ -8,8 +8,8 @@ bool error_test(lua_State *L, const struct codec *codec, int index);
 
 /* Replaces the message on top with an error object that says where it was made. */
 void error_make(lua_State *L, const struct codec *codec, enum failure_kind kind);
-_Noreturn void error_raise(lua_State *L, const struct codec *codec, enum failure_kind kind,
-                           const char *format, ...);
+[[noreturn]] void error_raise(lua_State *L, const struct codec *codec, enum failure_kind kind,
+                              const char *format, ...);
 
 /* Replaces the raised value on top with an error object, unless it is one. The traceback starts at
  * `level`. */
@@ -23,7 +23,7 @@ void error_set_origin(lua_State *L, const struct origin *origin);
 
 void error_push(lua_State *L, struct codec *codec, const struct failure *failure);
 
-/* Pops an error object, and returns its failure. `prefix` goes before the message, if not NULL. */
+/* Pops an error object, and returns its failure. `prefix` goes before the message, if not null. */
 struct failure *error_to_failure(lua_State *L, struct codec *codec, const char *prefix);
 
 /* Pushes any value as text for a message, whatever its `__tostring` does. */

@@ -7,7 +7,7 @@
 #include "transfer/authorship.h"
 #include "transfer/standard.h"
 
-#define FIELD_DEPTH 3
+constexpr int FIELD_DEPTH = 3;
 
 struct scan {
   lua_State *state;
@@ -40,8 +40,8 @@ static void push_step(lua_State *L, int name, const char *step) {
 
 static const char *plain_string(lua_State *L, int index) {
   size_t size;
-  const char *text = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &size) : NULL;
-  return text && strlen(text) == size && *text != UPVALUE_STEP ? text : NULL;
+  const char *text = lua_type(L, index) == LUA_TSTRING ? lua_tolstring(L, index, &size) : nullptr;
+  return text && strlen(text) == size && *text != UPVALUE_STEP ? text : nullptr;
 }
 
 /* A module's private metatable is found through the functions that use it. */
@@ -93,10 +93,10 @@ static bool can_have_name(lua_State *L, int index) {
 static void scan_fields(struct scan *scan, int depth) {
   lua_State *L = scan->state;
   int name = lua_gettop(L);
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   lua_pushnil(L);
   for (int fields = 0; fields < MOST_FIELDS && lua_next(L, name - 1); fields++) {
-    const char *key = scan->budget > 0 ? plain_string(L, -2) : NULL;
+    const char *key = scan->budget > 0 ? plain_string(L, -2) : nullptr;
     if (key && can_have_name(L, -1) && !has_name(L, scan->names, -1)) {
       scan->budget--;
       push_step(L, name, key);
@@ -109,7 +109,7 @@ static void scan_fields(struct scan *scan, int depth) {
 
 /* With a module and its name on top. */
 static void scan_module(lua_State *L, int names, const char *module) {
-  struct scan scan = {L, names, (size_t)4 * MOST_FIELDS, {0}};
+  struct scan scan = {L, names, (size_t)4 * MOST_FIELDS, {}};
   authorship_open(&scan.author, L, module, lua_gettop(L) - 1);
   if (lua_istable(L, -2)) scan_fields(&scan, 1);
   if (lua_isfunction(L, -2)) scan_upvalues(&scan, lua_gettop(L) - 1, lua_gettop(L));
@@ -133,7 +133,7 @@ static void record_standard_field(lua_State *L, int names, int loaded, const cha
 static void record_module(lua_State *L, int names) {
   int name = lua_gettop(L);
   lua_pushvalue(L, name - 1);
-  const char *known = lua_rawget(L, names) == LUA_TNIL ? NULL : lua_tostring(L, -1);
+  const char *known = lua_rawget(L, names) == LUA_TNIL ? nullptr : lua_tostring(L, -1);
   if (known && standard_is_library(known)) return;
   const char *added = lua_tostring(L, name);
   lua_pushvalue(L, name - 1);
@@ -222,7 +222,7 @@ static bool is_watched(lua_State *L, int loaded) {
 }
 
 bool exports_refresh(lua_State *L, struct codec *codec, enum scrutiny scrutiny) {
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   codec_push_table(L, codec, TABLE_LOADED);
   int loaded = lua_gettop(L);
   bool is_stale = false;
@@ -246,7 +246,7 @@ bool exports_push_name(lua_State *L, const struct codec *codec, int index) {
   if (codec_lookup(L, codec, TABLE_NAMES) != LUA_TNIL) return true;
   lua_pop(L, 1);
   lua_CFunction function = lua_tocfunction(L, index);
-  const struct standard_function *standard = function ? standard_find(function) : NULL;
+  const struct standard_function *standard = function ? standard_find(function) : nullptr;
   if (!standard) return false;
   lua_pushfstring(L, "%s%c%s", standard->library, '\0', standard->name);
   lua_pushvalue(L, index);

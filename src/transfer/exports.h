@@ -7,7 +7,7 @@
 
 #include "transfer/codec.h"
 
-#define UPVALUE_STEP '\1'
+constexpr char UPVALUE_STEP = '\1';
 #define ALIAS_MARK "\2"
 
 /* How closely a state looks for what the index lacks. Each costs much more than the one before. */

@@ -12,17 +12,17 @@
 #include <stdint.h>
 
 /* Tables, functions and `__transfer` calls inside one another. */
-#define TRANSFER_MAX_DEPTH 200000
+constexpr int TRANSFER_MAX_DEPTH = 200000;
 
 /* A string at least this long is sent once, however often it occurs. */
-#define LONG_STRING 64
+constexpr int LONG_STRING = 64;
 
 /* A message of many tables repeats its keys. Past its first few tables, the latest short strings
  * are kept in so many slots, and cost the receiver no hashing when they come again. */
-#define WORD_SLOTS 64
-#define TABLES_BEFORE_WORDS 8
+constexpr int WORD_SLOTS = 64;
+constexpr int TABLES_BEFORE_WORDS = 8;
 
-enum tag {
+enum tag : uint8_t {
   TAG_NIL,
   TAG_FALSE,
   TAG_TRUE,
@@ -54,7 +54,7 @@ struct table_head {
 };
 
 /* The id and the count repeat the code object, which a cache hit thus never has to read. */
-struct __attribute__((packed)) function_head {
+struct [[gnu::packed]] function_head {
   uint32_t note;
   uint32_t object;
   uint64_t code_id;

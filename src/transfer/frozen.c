@@ -6,8 +6,8 @@
 #include "transfer/handle.h"
 
 /* Freezing costs as much as a few sends. Attempts begin after so many, and then thin out. */
-#define SENDS_BEFORE_FREEZING 8
-#define MOST_SENDS_BETWEEN_ATTEMPTS 256
+constexpr int SENDS_BEFORE_FREEZING = 8;
+constexpr int MOST_SENDS_BETWEEN_ATTEMPTS = 256;
 
 static void destroy(void *object) {
   struct frozen *frozen = object;
@@ -28,22 +28,22 @@ static bool is_time_to_try(struct sighting *sighting, unsigned first) {
   return count >= first && ((count & (count - 1)) == 0 || count % MOST_SENDS_BETWEEN_ATTEMPTS == 0);
 }
 
-/* Pushes a new record, or returns NULL. With an `original`, the function is its copy. That may have
+/* Pushes a new record, or returns null. With an `original`, the function is its copy. That may have
  * got other things for its names than they stand for here, which no witness would watch. */
 static struct frozen *freeze(lua_State *L, struct codec *codec, int index, bool to_own_pool,
                              const struct frozen *original) {
   static const struct object_type type = {.destroy = destroy};
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   void **keeper = keeper_new(L);
   struct frozen *frozen = *keeper = allocated(L, object_new(&type, sizeof *frozen));
   struct encoding encoding = {
       .first = index, .count = 1, .to_own_pool = to_own_pool, .witnesses = &frozen->witnesses};
   int record = lua_gettop(L);
-  frozen->witnesses.is_private = original != NULL && codec->watches_debug;
+  frozen->witnesses.is_private = original != nullptr && codec->watches_debug;
   if (!transfer_encode(L, codec, &encoding, &frozen->message) ||
       (original && original->witnesses.outline != frozen->witnesses.outline)) {
     lua_settop(L, record - 1);
-    return NULL;
+    return nullptr;
   }
   lua_setiuservalue(L, record, 1);
   frozen->epoch = codec->epoch;
@@ -67,12 +67,12 @@ static struct frozen *freeze(lua_State *L, struct codec *codec, int index, bool 
 static inline struct frozen *open_record(lua_State *L, const struct codec *codec,
                                          bool is_receiver) {
   const struct handle *keeper = lua_touserdata(L, -1);
-  struct frozen *frozen = keeper ? keeper->object : NULL;
-  if (!frozen || frozen->epoch != codec->epoch) return NULL;
+  struct frozen *frozen = keeper ? keeper->object : nullptr;
+  if (!frozen || frozen->epoch != codec->epoch) return nullptr;
   const struct witnesses *witnesses = &frozen->witnesses;
   bool has_any = (is_receiver ? witnesses->list.size : witnesses->for_sender) > 0;
   lua_getiuservalue(L, -1, 1);
-  return !has_any || witnesses_agree(L, witnesses, is_receiver) ? frozen : NULL;
+  return !has_any || witnesses_agree(L, witnesses, is_receiver) ? frozen : nullptr;
 }
 
 bool frozen_is_current(lua_State *L, const struct codec *codec, const struct frozen *frozen,
@@ -106,8 +106,8 @@ static struct frozen *freeze_if_due(lua_State *L, struct codec *codec, int index
                                     bool to_own_pool) {
   struct sighting *sighting = sighting_of(L, codec, index);
   bool recurses = is_recursing(L, codec, index);
-  if (!is_time_to_try(sighting, recurses ? 1 : SENDS_BEFORE_FREEZING)) return NULL;
-  struct frozen *frozen = freeze(L, codec, index, to_own_pool, NULL);
+  if (!is_time_to_try(sighting, recurses ? 1 : SENDS_BEFORE_FREEZING)) return nullptr;
+  struct frozen *frozen = freeze(L, codec, index, to_own_pool, nullptr);
   if (frozen && recurses) sighting->count = 0;
   if (frozen) lua_getiuservalue(L, -1, 1);
   return frozen;
@@ -123,7 +123,7 @@ static bool is_doomed(lua_State *L, const struct codec *codec, const struct froz
 }
 
 struct frozen *frozen_find(lua_State *L, struct codec *codec, int index, bool to_own_pool) {
-  if (!lua_isfunction(L, index)) return NULL;
+  if (!lua_isfunction(L, index)) return nullptr;
   codec_push_table(L, codec, TABLE_FROZEN);
   lua_pushvalue(L, index);
   lua_rawget(L, -2);
@@ -166,10 +166,11 @@ static void remember_thawed(lua_State *L, struct codec *codec, uint64_t id,
   codec->last_asks_receiver = own->witnesses.list.size > 0;
 }
 
-static OUT_OF_LINE bool is_last_current(lua_State *L, const struct codec *codec, bool is_receiver) {
+[[gnu::noinline]] static bool is_last_current(lua_State *L, const struct codec *codec,
+                                              bool is_receiver) {
   int top = lua_gettop(L);
   codec_push_table(L, codec, TABLE_LAST_RECORD);
-  bool is_current = open_record(L, codec, is_receiver) != NULL;
+  bool is_current = open_record(L, codec, is_receiver) != nullptr;
   lua_settop(L, top);
   return is_current;
 }

@@ -20,7 +20,7 @@ struct frozen {
   bool sets_metatables;
 };
 
-/* For the task at a positive index; NULL unless it is sent often and can be frozen. It may leave
+/* For the task at a positive index; null unless it is sent often and can be frozen. It may leave
  * values on the stack, which keep the result alive; on top is then the table of its witnesses. */
 struct frozen *frozen_find(lua_State *L, struct codec *codec, int index, bool to_own_pool);
 

@@ -11,7 +11,7 @@ const char *const handle_kind_names[OBJECT_KIND_COUNT] = {
 
 static uint64_t secret;
 
-bool handle_prepare_seal(void) { return getentropy(&secret, sizeof secret) == 0; }
+bool handle_prepare_seal() { return getentropy(&secret, sizeof secret) == 0; }
 
 /* What is left of a handle that has been partly overwritten has no valid seal. */
 static uint64_t seal_for(const struct handle *handle) {
@@ -43,7 +43,8 @@ static inline struct handle *push_empty(lua_State *L, struct codec *codec, enum 
   return handle;
 }
 
-OUT_OF_LINE struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind) {
+[[gnu::noinline]] struct handle *handle_new(lua_State *L, struct codec *codec,
+                                            enum object_kind kind) {
   if (kind != OBJECT_INTERNAL) codec_mind_memory(L, codec);
   return push_empty(L, codec, kind, false);
 }
@@ -96,22 +97,22 @@ void handle_push(lua_State *L, struct codec *codec, void *object) {
 
 struct handle *handle_in_userdata(void *memory, size_t size) {
   struct handle *handle = memory;
-  return size == sizeof *handle && handle->seal == seal_for(handle) ? handle : NULL;
+  return size == sizeof *handle && handle->seal == seal_for(handle) ? handle : nullptr;
 }
 
 struct handle *handle_test(lua_State *L, int index) {
   void *memory = lua_touserdata(L, index);
-  return memory ? handle_in_userdata(memory, lua_rawlen(L, index)) : NULL;
+  return memory ? handle_in_userdata(memory, lua_rawlen(L, index)) : nullptr;
 }
 
-static _Noreturn void raise_unusable(lua_State *L, const struct handle *handle) {
+[[noreturn]] static void raise_unusable(lua_State *L, const struct handle *handle) {
   const char *kind = handle_kind_names[handle->kind];
   if (handle->generation == process_generation())
     raise_usage(L, "this %s has been finalized", kind);
   raise_usage(L, "this %s belongs to the parent process: threads do not survive fork()", kind);
 }
 
-OUT_OF_LINE void handle_restore(lua_State *L, struct handle *handle) {
+[[gnu::noinline]] void handle_restore(lua_State *L, struct handle *handle) {
   if (!handle_is_usable(handle)) raise_unusable(L, handle);
   struct envelope *envelope = handle->object;
   handle_adopt_future(handle, allocated(L, receipt_redeem(&handle->receipt, envelope)));
@@ -125,7 +126,7 @@ static bool counts_as_future(const struct handle *handle) {
 static void detach(struct handle *handle) {
   void *object = handle->object;
   if (!object || (handle->roster && handle->roster->is_closed)) return;
-  set_object(handle, NULL);
+  set_object(handle, nullptr);
   *future_count(handle) -= counts_as_future(handle);
   if (handle->generation != process_generation()) return;
   struct codec *codec = handle->codec;
@@ -163,14 +164,14 @@ int handle_finalize(lua_State *L) {
 
 /* The next use of the memory may leave these bytes as they are. */
 struct codec *handle_note_free(struct handle *handle) {
-  if (handle->seal != seal_for(handle)) return NULL;
+  if (handle->seal != seal_for(handle)) return nullptr;
   struct roster *roster = handle->roster;
   handle->seal = 0;
-  if (!roster) return NULL;
+  if (!roster) return nullptr;
   bool is_open = !roster->is_closed;
   detach(handle);
   roster_leave(roster, handle->slot);
-  return is_open ? handle->codec : NULL;
+  return is_open ? handle->codec : nullptr;
 }
 
 void handle_finalize_rest(lua_State *L, struct codec *codec) {
@@ -191,5 +192,5 @@ void **keeper_new(lua_State *L) { return &handle_new(L, codec_find(L), OBJECT_IN
 
 void *keeper_object(lua_State *L, int index) {
   const struct handle *handle = handle_test(L, index);
-  return handle && handle->kind == OBJECT_INTERNAL ? handle->object : NULL;
+  return handle && handle->kind == OBJECT_INTERNAL ? handle->object : nullptr;
 }

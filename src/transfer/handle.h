@@ -5,7 +5,7 @@
 #include "core/receipt.h"
 #include "transfer/codec.h"
 
-enum handle_state {
+enum handle_state : uint8_t {
   HANDLE_PLAIN,
   HANDLE_UNUSED,  /* a new task's, for which nobody has called handle_object */
   HANDLE_JOINING, /* only a `get` has, which is under way */
@@ -14,13 +14,13 @@ enum handle_state {
 
 struct handle {
   uint64_t seal; /* tells a handle from any other memory of this size */
-  void *object;  /* NULL until it is set, and once it is finalized */
+  void *object;  /* null until it is set, and once it is finalized */
   struct codec *codec;
-  struct roster *roster; /* NULL if it has a finalizer instead */
+  struct roster *roster; /* null if it has a finalizer instead */
   uint32_t slot;         /* in the roster */
   unsigned generation;
-  uint8_t kind;
-  uint8_t state;
+  enum object_kind kind;
+  enum handle_state state;
   bool holds;
   bool lingers; /* it has what a later handle would lack, so it stays while there are others */
   struct receipt receipt;
@@ -32,7 +32,7 @@ extern const char *const handle_kind_names[OBJECT_KIND_COUNT];
  * no object is unowned while Lua can raise. */
 struct handle *handle_new(lua_State *L, struct codec *codec, enum object_kind kind);
 
-/* Gives the handle a new object's one reference, or raises if that is NULL. */
+/* Gives the handle a new object's one reference, or raises if that is null. */
 void *handle_adopt(lua_State *L, struct handle *handle, void *object);
 
 /* The same, and cheaper, for a future that nothing else has a reference to. */
@@ -44,7 +44,7 @@ void handle_push(lua_State *L, struct codec *codec, void *object);
 /* Makes the handle at `index` the one that handle_push finds. */
 void handle_remember(lua_State *L, int index);
 
-/* NULL for any other value. */
+/* Null for any other value. */
 struct handle *handle_test(lua_State *L, int index);
 struct handle *handle_in_userdata(void *memory, size_t size);
 
@@ -78,7 +78,7 @@ int handle_finalize(lua_State *L);
 int handle_equals(lua_State *L);
 
 /* Comes before any handle. Returns whether no program could guess the seal. */
-bool handle_prepare_seal(void);
+bool handle_prepare_seal();
 
 /* A future's handle that has no finalizer, if there is memory to enter it in the roster. */
 struct handle *handle_new_tracked(lua_State *L, struct codec *codec);
@@ -93,5 +93,5 @@ void handle_finalize_rest(lua_State *L, struct codec *codec);
 /* Pushes a userdata that releases `*slot` when it is collected, for objects without a handle. */
 void **keeper_new(lua_State *L);
 
-/* What the keeper at `index` has, or NULL for any other value. */
+/* What the keeper at `index` has, or null for any other value. */
 void *keeper_object(lua_State *L, int index);

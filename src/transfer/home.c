@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#define COMPARED_DEPTH 4
-#define COMPARED_FIELDS 10000
+constexpr int COMPARED_DEPTH = 4;
+constexpr int COMPARED_FIELDS = 10000;
 
 static uint64_t known_identity(lua_State *L, const struct codec *codec, int index) {
   lua_pushvalue(L, index);
@@ -97,7 +97,7 @@ static bool has_same_fields(struct comparison *comparison, int copy, int origina
   int top = lua_gettop(L);
   int count = 0;
   bool is_same = true;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   for (lua_pushnil(L); is_same && comparison->budget > 0 && lua_next(L, copy);
        lua_settop(L, top + 1)) {
     comparison->budget--;

@@ -33,8 +33,8 @@ static bool try_require(lua_State *L, const struct codec *codec) {
   return codec_try(L, codec, 1, 1);
 }
 
-static _Noreturn void refuse_module(lua_State *L, const struct codec *codec, const char *module,
-                                    int reason) {
+[[noreturn]] static void refuse_module(lua_State *L, const struct codec *codec, const char *module,
+                                       int reason) {
   error_raise(L, codec, FAILURE_TRANSFER, "the receiver cannot load module '%s': %s", module,
               push_description(L, codec, reason));
 }
@@ -104,7 +104,7 @@ static bool push_aliases(lua_State *L, const struct codec *codec, const char *al
                          const char *end) {
   int top = lua_gettop(L);
   const char *names = alias;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   for (size_t size; alias < end; alias += size + 1) {
     size = alias_size(alias, end);
     if (!push_alias(L, codec, alias, size)) continue;
@@ -141,8 +141,8 @@ void exports_push_value(lua_State *L, const struct codec *codec, const char *nam
 }
 
 static const char *previous_dot(const char *name, const char *end) {
-  while (end > name && *--end != '.') continue;
-  return end;
+  while (end > name && end[-1] != '.') end--;
+  return end > name ? end - 1 : name;
 }
 
 /* "a.b.c" is field c of module a.b, or else field b.c of module a. */

@@ -9,7 +9,7 @@ struct loan {
   uint64_t id;
   struct loan *next;
   pthread_rwlock_t lock; /* readers copy the text; the lender moves it */
-  const char *text;      /* NULL if there was no memory to move it to */
+  const char *text;      /* null if there was no memory to move it to */
   size_t size;
   char *copy;
   atomic_bool is_counted;
@@ -71,7 +71,7 @@ static struct loan *lend(lua_State *L, struct codec *codec) {
   if (codec->loan_count >= codec->settle_loans_at) loans_settle(L, codec, false);
   shared_start_sweeping(L, codec);
   struct loan *loan = allocated(L, object_new(&loan_type, sizeof *loan));
-  pthread_rwlock_init(&loan->lock, NULL);
+  pthread_rwlock_init(&loan->lock, nullptr);
   loan->id = unique_number();
   loan->text = lua_tolstring(L, -1, &loan->size);
   loan->next = codec->loans;
@@ -92,19 +92,20 @@ enum { BOX_STRING = 1, BOX_PLACE };
 
 /* The loan that the running task got the string as, which its payload still holds. */
 static struct loan *find_borrowed(lua_State *L, const struct codec *codec, const char *text) {
-  if (!codec->task || !codec->task->payload.has_loans) return NULL;
+  if (!codec->task || !codec->task->payload.has_loans) return nullptr;
   const struct message *payload = &codec->task->payload;
   int top = lua_gettop(L);
-  struct loan *loan = NULL;
+  struct loan *loan = nullptr;
   codec_push_table(L, codec, TABLE_BORROWED);
   if (lua_rawgetp(L, top + 1, text) == LUA_TTABLE) {
     lua_rawgeti(L, top + 2, BOX_PLACE);
     size_t place = (size_t)lua_tointeger(L, -1);
-    struct object *object = place < payload->object_count ? message_object(payload, place) : NULL;
-    loan = object && is_loan(object) ? (struct loan *)object : NULL;
+    struct object *object =
+        place < payload->object_count ? message_object(payload, place) : nullptr;
+    loan = object && is_loan(object) ? (struct loan *)object : nullptr;
   }
   if (loan) lua_rawgeti(L, top + 1, (lua_Integer)loan->id);
-  if (loan && !lua_rawequal(L, -1, top + 2)) loan = NULL;
+  if (loan && !lua_rawequal(L, -1, top + 2)) loan = nullptr;
   lua_settop(L, top);
   return loan;
 }

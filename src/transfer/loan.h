@@ -7,7 +7,7 @@
 
 #include "transfer/codec.h"
 
-#define SMALLEST_LOAN ((size_t)4 << 10)
+constexpr size_t SMALLEST_LOAN = 4 << 10;
 
 struct loan;
 

@@ -1,6 +1,6 @@
 #include "transfer/origin.h"
 
-#define ORIGIN_SEARCH_DEPTH 32
+constexpr int ORIGIN_SEARCH_DEPTH = 32;
 
 /* Written once; the size is stored last, and publishes the text. */
 static char library_directory[1024];
@@ -22,7 +22,7 @@ static bool is_library_file(const lua_Debug *frame) {
 
 void find_origin(lua_State *L, struct origin *origin) {
   lua_Debug frame;
-  _Static_assert(sizeof frame.short_src >= sizeof origin->file, "origins are cut from short_src");
+  static_assert(sizeof frame.short_src >= sizeof origin->file, "origins are cut from short_src");
   origin->line = 0;
   for (int level = 1; level < ORIGIN_SEARCH_DEPTH && lua_getstack(L, level, &frame); level++) {
     lua_getinfo(L, "Sl", &frame);

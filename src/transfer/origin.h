@@ -11,4 +11,4 @@ void find_origin(lua_State *L, struct origin *origin);
 
 /* For a mistake in a call: raises a string that starts with the caller's line. The format is that
  * of lua_pushfstring. */
-_Noreturn void raise_usage(lua_State *L, const char *format, ...);
+[[noreturn]] void raise_usage(lua_State *L, const char *format, ...);

@@ -4,8 +4,8 @@
 #include "transfer/encoder.h"
 #include "transfer/error.h"
 
-#define STEPS_AT_EACH_END 8
-#define LONGEST_KEY 40
+constexpr int STEPS_AT_EACH_END = 8;
+constexpr int LONGEST_KEY = 40;
 
 static void add_root(const struct encoder *encoder, struct buffer *text) {
   const struct encoding *encoding = encoder->encoding;
@@ -68,7 +68,7 @@ static void add_step(lua_State *L, const struct frame *frame, struct buffer *tex
 }
 
 static void push_path(const struct encoder *encoder) {
-  struct buffer text = {0};
+  struct buffer text = {};
   size_t depth = encoder_depth(encoder);
   add_root(encoder, &text);
   for (size_t i = 0; i < depth; i++) {
@@ -92,7 +92,7 @@ void encoder_refuse(struct encoder *encoder, int index, const char *advice) {
   lua_State *L = encoder->state;
   encoder_give_up_freezing(encoder);
   index = lua_absindex(L, index);
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   push_path(encoder);
   const char *path = lua_tostring(L, -1);
   error_raise(L, encoder->codec, FAILURE_TRANSFER, "cannot transfer %s (%s): %s", path,

@@ -29,13 +29,14 @@ bool transfer_add_first_string(struct buffer *text, const struct message *messag
 static struct failure *soft_failure(struct future *source, int64_t index) {
   const struct message *result = future_result(source);
   const char *bytes = message_bytes(result);
-  if (result->value_count < 2 || bytes[0] != TAG_NIL || bytes[1] == TAG_NIL) return NULL;
-  struct buffer text = {0};
+  if (result->value_count < 2 || bytes[0] != TAG_NIL || bytes[1] == TAG_NIL) return nullptr;
+  struct buffer text = {};
   if (!add_string(&text, result, bytes + 1))
     buffer_add_text(&text, "the task returned nil and an error value");
   struct failure_facts facts = {.index = index, .fields = {buffer_text(&text)}};
   const struct task *task = task_of(source);
-  struct failure *failure = task ? task_failure(task, facts, NULL) : future_failure(source, facts);
+  struct failure *failure =
+      task ? task_failure(task, facts, nullptr) : future_failure(source, facts);
   if (!failure_is_shared(failure)) message_copy(&failure->encoded, result);
   buffer_free(&text);
   return failure;
@@ -76,7 +77,7 @@ static bool list_first_results(struct message *list, const struct edge *edges, s
   }
   add_tagged(&bytes, TAG_SHORT_STRING, "\1n", 2);
   add_tagged(&bytes, TAG_INTEGER, &(lua_Integer){(lua_Integer)count}, sizeof(lua_Integer));
-  add_tagged(&bytes, TAG_NIL, NULL, 0);
+  add_tagged(&bytes, TAG_NIL, nullptr, 0);
   message_align(&bytes);
   for (size_t i = 0; i < count && kept > 0; i++) {
     if (scalar_size(future_result(edges[i].source)) == 0)
@@ -88,7 +89,7 @@ static bool list_first_results(struct message *list, const struct edge *edges, s
 bool transfer_string(struct message *message, const char *text, size_t size) {
   char storage[512];
   struct buffer bytes = BUFFER_OVER(storage);
-  add_tagged(&bytes, TAG_LONG_STRING, &(uint32_t){0}, sizeof(uint32_t));
+  add_tagged(&bytes, TAG_LONG_STRING, &(uint32_t){}, sizeof(uint32_t));
   buffer_add(&bytes, &size, sizeof size);
   buffer_add(&bytes, text, size);
   return seal_one_value(message, &bytes, 0);
@@ -97,7 +98,7 @@ bool transfer_string(struct message *message, const char *text, size_t size) {
 void transfer_handle(struct message *message, void *object) {
   char storage[MESSAGE_INLINE_SIZE];
   struct buffer bytes = BUFFER_OVER(storage);
-  add_tagged(&bytes, TAG_HANDLE, &(uint32_t){0}, sizeof(uint32_t));
+  add_tagged(&bytes, TAG_HANDLE, &(uint32_t){}, sizeof(uint32_t));
   message_align(&bytes);
   buffer_add(&bytes, &object, sizeof object);
   seal_one_value(message, &bytes, 1);

@@ -4,14 +4,14 @@
 #include "core/memory.h"
 #include "core/report.h"
 
-#define MOST_IDLE_BYTES ((size_t)64 << 10)
+constexpr size_t MOST_IDLE_BYTES = 64 << 10;
 
 static void free_slot(struct roster *roster, uint32_t slot) {
   roster_slot(roster, slot)->next_free = 2 * (uintptr_t)roster->first_free + 1;
   roster->first_free = slot + 1;
 }
 
-static OUT_OF_LINE bool add_slot(struct roster **roster) {
+[[gnu::noinline]] static bool add_slot(struct roster **roster) {
   struct roster *self = *roster;
   if (!self || self->generation != process_generation()) {
     roster_close(self);
@@ -32,7 +32,7 @@ bool roster_enter(struct roster **roster, uint32_t *slot) {
   self = *roster;
   *slot = self->first_free - 1;
   self->first_free = (uint32_t)(roster_slot(self, *slot)->next_free / 2);
-  roster_slot(self, *slot)->object = NULL;
+  roster_slot(self, *slot)->object = nullptr;
   if (self->first_free > 0) platform_prefetch(roster_slot(self, self->first_free - 1));
   self->handle_count++;
   return true;

@@ -2,7 +2,6 @@
  * can be dropped when the state closes. Only that state's thread uses it. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "core/buffer.h"
@@ -18,7 +17,7 @@ struct roster {
 };
 
 union roster_slot {
-  void *object;        /* held, or NULL */
+  void *object;        /* held, or null */
   uintptr_t next_free; /* times two plus one, which no object's address is */
 };
 
@@ -27,7 +26,7 @@ bool roster_enter(struct roster **roster, uint32_t *slot);
 void roster_leave(struct roster *roster, uint32_t slot);
 
 /* For a state that is closing. The first reports the failures that only this state could still have
- * observed, and the second drops every object. Both accept NULL. */
+ * observed, and the second drops every object. Both accept null. */
 void roster_report(struct roster *roster);
 void roster_close(struct roster *roster);
 

@@ -64,7 +64,7 @@ bool search_path_is(const struct codec *codec, const struct search_path *path) {
 
 /* Pushes the package table, the two paths and the preload table. */
 static void push_parts(lua_State *L, const struct codec *codec) {
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   codec_push_table(L, codec, TABLE_PACKAGE);
   lua_getfield(L, -1, "path");
   lua_getfield(L, -2, "cpath");
@@ -74,7 +74,7 @@ static void push_parts(lua_State *L, const struct codec *codec) {
 static int share_loader(lua_State *L) {
   struct codec *codec = codec_find(L);
   struct handle *handle = handle_new(L, codec, OBJECT_SHARE);
-  struct message message = {0};
+  struct message message = {};
   struct encoding encoding = {
       .first = 1, .count = 1, .noun = "its loader", .loaded_module = lua_tostring(L, 2)};
   transfer_encode(L, codec, &encoding, &message);
@@ -158,7 +158,7 @@ static void adopt(lua_State *L, struct codec *codec, struct search_path *path) {
 static void capture(lua_State *L, struct codec *codec) {
   static const struct object_type type = {.destroy = destroy};
   int preload = lua_gettop(L);
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  luaL_checkstack(L, LUA_MINSTACK, nullptr);
   lua_newtable(L);
   for (lua_pushnil(L); lua_next(L, preload); lua_settop(L, preload + 2)) {
     if (lua_type(L, -2) != LUA_TSTRING || !lua_isfunction(L, -1)) continue;

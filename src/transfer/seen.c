@@ -1,10 +1,8 @@
 #include "transfer/seen.h"
 
-#include <stdbool.h>
-
 #include "core/memory.h"
 
-#define FIRST_TABLE_SIZE 256
+constexpr int FIRST_TABLE_SIZE = 256;
 
 /* Neighbours in memory stay neighbours in the table, which spares a huge one most cache misses. */
 static size_t hash(uintptr_t key) {
@@ -42,7 +40,7 @@ uint64_t *seen_slot(struct seen *seen, uintptr_t key) {
       return &seen->few[seen->count++].value;
     }
   }
-  if ((!seen->table || 2 * seen->count > seen->mask) && !grow(seen)) return NULL;
+  if ((!seen->table || 2 * seen->count > seen->mask) && !grow(seen)) return nullptr;
   struct seen_entry *entry = probe(seen->table, seen->mask, key);
   seen->count += entry->key == 0;
   entry->key = key;

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SEEN_FEW 12
+constexpr int SEEN_FEW = 12;
 
 struct seen_entry {
   uintptr_t key;
@@ -19,6 +19,6 @@ struct seen {
   struct seen_entry few[SEEN_FEW];
 };
 
-/* The key's value, which is 0 for a new key; NULL without memory. Valid until the next call. */
+/* The key's value, which is 0 for a new key; null without memory. Valid until the next call. */
 uint64_t *seen_slot(struct seen *seen, uintptr_t key);
 void seen_free(struct seen *seen);

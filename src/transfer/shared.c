@@ -25,7 +25,7 @@ static int sweep(lua_State *L) {
   }
   call_forget_precedents(L, codec);
   loans_settle(L, codec, false);
-  codec->sweeps_shared |= codec->loans != NULL;
+  codec->sweeps_shared |= codec->loans != nullptr;
   if (codec->sweeps_shared && lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
   return 0;
 }

@@ -3,7 +3,7 @@
 #define SLICE_TYPE "luapool.slice"
 
 /* So many items stay on the stack, and are popped together. */
-#define RUN_LENGTH 64
+constexpr int RUN_LENGTH = 64;
 
 struct slice {
   lua_Integer from;
@@ -38,9 +38,9 @@ bool slice_write(struct encoder *encoder, int index) {
   lua_State *L = encoder->state;
   bool may_be_slice =
       lua_type(L, index) == LUA_TUSERDATA && lua_rawlen(L, index) == sizeof(struct slice);
-  const struct slice *slice = may_be_slice ? luaL_testudata(L, index, SLICE_TYPE) : NULL;
+  const struct slice *slice = may_be_slice ? luaL_testudata(L, index, SLICE_TYPE) : nullptr;
   if (!slice) return false;
-  luaL_checkstack(L, RUN_LENGTH + LUA_MINSTACK, NULL);
+  luaL_checkstack(L, RUN_LENGTH + LUA_MINSTACK, nullptr);
   lua_getiuservalue(L, index, 1);
   if (lua_getmetatable(L, -1)) luaL_error(L, "the list got a metatable while it was being mapped");
   encoder_reserve(encoder, (size_t)slice->count * LARGEST_SCALAR);

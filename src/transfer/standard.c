@@ -7,11 +7,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#define MOST_FUNCTIONS 200
+constexpr int MOST_FUNCTIONS = 200;
 
 static const char *const libraries[] = {
     LUA_GNAME,      LUA_LOADLIBNAME, LUA_COLIBNAME,   LUA_TABLIBNAME, LUA_IOLIBNAME, LUA_OSLIBNAME,
-    LUA_STRLIBNAME, LUA_MATHLIBNAME, LUA_UTF8LIBNAME, LUA_DBLIBNAME,  NULL};
+    LUA_STRLIBNAME, LUA_MATHLIBNAME, LUA_UTF8LIBNAME, LUA_DBLIBNAME,  nullptr};
 
 /* Written before `is_prepared` is set, and never after. */
 static struct standard_function functions[MOST_FUNCTIONS];
@@ -38,7 +38,7 @@ static int learn(lua_State *L) {
   return 0;
 }
 
-static bool learn_from_scratch_state(void) {
+static bool learn_from_scratch_state() {
   lua_State *L = luaL_newstate();
   if (!L) return false;
   function_count = 0;
@@ -66,13 +66,13 @@ const struct standard_function *standard_find(lua_CFunction function) {
   for (size_t i = 0; i < function_count; i++) {
     if (functions[i].function == function) return &functions[i];
   }
-  return NULL;
+  return nullptr;
 }
 
 bool standard_is_library(const char *name) {
   const char *const *library = libraries;
   while (*library && strcmp(*library, name) != 0) library++;
-  return *library != NULL;
+  return *library != nullptr;
 }
 
 /* Replacements come last in the list. */
@@ -82,7 +82,7 @@ lua_CFunction standard_original(const char *library, const char *name) {
     if (strcmp(entry->name, name) == 0 && strcmp(entry->library, library) == 0)
       return entry->function;
   }
-  return NULL;
+  return nullptr;
 }
 
 bool standard_is_global(const char *name) {

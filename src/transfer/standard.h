@@ -2,7 +2,6 @@
 #pragma once
 
 #include <lua.h>
-#include <stdbool.h>
 
 struct standard_function {
   lua_CFunction function;
@@ -11,7 +10,7 @@ struct standard_function {
 };
 
 /* Learns the library from a scratch state, on the first call that has the memory for it.
- * `replacements`, which end with a NULL function, stand in for standard functions in workers. */
+ * `replacements`, which end with a null function, stand in for standard functions in workers. */
 bool standard_prepare(const struct standard_function *replacements);
 
 const struct standard_function *standard_find(lua_CFunction function);

@@ -6,12 +6,12 @@
 #include "core/memory.h"
 #include "transfer/roster.h"
 
-#define MOST_SPARE_BLOCKS 8192
+constexpr int MOST_SPARE_BLOCKS = 8192;
 
 size_t tracked_block_size;
 static size_t handle_offset; /* in its block */
 static lua_Alloc standard_allocator;
-static _Thread_local void *offered_block;
+static thread_local void *offered_block;
 
 struct sample {
   char *block;
@@ -19,7 +19,7 @@ struct sample {
 };
 
 static void *allocate_sample(void *context, void *block, size_t old_size, size_t size) {
-  void *result = standard_allocator(NULL, block, old_size, size);
+  void *result = standard_allocator(nullptr, block, old_size, size);
   if (!block && old_size == LUA_TUSERDATA)
     *(struct sample *)context = (struct sample){result, size};
   return result;
@@ -31,9 +31,9 @@ static int make_handle(lua_State *L) {
 }
 
 /* How Lua lays out a userdata is its own affair, so a scratch state shows that. */
-static void measure_handles(void) {
-  struct sample sample = {0};
-  lua_State *L = handle_prepare_seal() ? luaL_newstate() : NULL;
+static void measure_handles() {
+  struct sample sample = {};
+  lua_State *L = handle_prepare_seal() ? luaL_newstate() : nullptr;
   if (!L) return;
   void *context;
   standard_allocator = lua_getallocf(L, &context);
@@ -67,7 +67,7 @@ static void offer_block(struct spares *spares) {
 }
 
 struct handle *tracker_new_handle(lua_State *L, struct codec *codec) {
-  if (lua_getallocf(L, NULL) != codec->tracking_allocator || codec->closed)
+  if (lua_getallocf(L, nullptr) != codec->tracking_allocator || codec->closed)
     return handle_new(L, codec, OBJECT_FUTURE);
   codec_mind_memory(L, codec);
   offer_block(&codec->spare_handles);
@@ -76,26 +76,26 @@ struct handle *tracker_new_handle(lua_State *L, struct codec *codec) {
 
 /* Whatever the block is for, a memory checker must not see its seal read before it was written. */
 static void *take_block(void *context, size_t kind) {
-  void *block =
-      offered_block ? offered_block : standard_allocator(context, NULL, kind, tracked_block_size);
-  offered_block = NULL;
+  void *block = offered_block ? offered_block
+                              : standard_allocator(context, nullptr, kind, tracked_block_size);
+  offered_block = nullptr;
   if (block) memset(handle_in(block), 0, offsetof(struct handle, slot));
   return block;
 }
 
 /* The C library is slow with the thousands of blocks that a collection frees at once, so those of
  * handles go round again. They stay its own, whoever frees them in the end. */
-static FLATTENED void *allocate_and_track(void *context, void *block, size_t old_size,
-                                          size_t size) {
+[[gnu::flatten]] static void *allocate_and_track(void *context, void *block, size_t old_size,
+                                                 size_t size) {
   if (!block && size == tracked_block_size) return take_block(context, old_size);
-  if (block && size == 0 && old_size == tracked_block_size && free_or_keep(block)) return NULL;
+  if (block && size == 0 && old_size == tracked_block_size && free_or_keep(block)) return nullptr;
   return standard_allocator(context, block, old_size, size);
 }
 
 lua_Alloc tracker_prepare(lua_State *L, bool calls_already) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, measure_handles);
-  if (tracked_block_size == 0) return NULL;
+  if (tracked_block_size == 0) return nullptr;
   void *context;
   lua_Alloc present = lua_getallocf(L, &context);
   if (calls_already) return present;
@@ -103,11 +103,11 @@ lua_Alloc tracker_prepare(lua_State *L, bool calls_already) {
   return allocate_and_track;
 }
 
-FLATTENED void tracker_inspect(void *block) { handle_note_free(handle_in(block)); }
+[[gnu::flatten]] void tracker_inspect(void *block) { handle_note_free(handle_in(block)); }
 
 void tracker_close(struct codec *codec) {
   roster_close(codec->roster);
-  codec->roster = NULL;
+  codec->roster = nullptr;
   while (codec->spare_handles.first)
-    standard_allocator(NULL, spares_take(&codec->spare_handles), tracked_block_size, 0);
+    standard_allocator(nullptr, spares_take(&codec->spare_handles), tracked_block_size, 0);
 }

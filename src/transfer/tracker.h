@@ -12,7 +12,7 @@
 extern size_t tracked_block_size;
 
 /* Once in each state. Gives one that has Lua's own allocator a wrapper of that. Returns the
- * allocator if it calls tracker_note_free, as `calls_already` says of the present one, or NULL. */
+ * allocator if it calls tracker_note_free, as `calls_already` says of the present one, or null. */
 lua_Alloc tracker_prepare(lua_State *L, bool calls_already);
 
 /* As handle_new, for a new future that is no promise. */

@@ -8,7 +8,7 @@ struct encoding {
   int first; /* a positive stack index */
   int count;
   const char *noun;         /* for errors: "argument" gives "argument #2" */
-  const char *const *names; /* optional names of the first values, ending with NULL */
+  const char *const *names; /* optional names of the first values, ending with null */
   bool is_numbered;
   bool to_own_pool;          /* the receiver has run the same `init` */
   const char *loaded_module; /* one that the value is to load, and so cannot mention by name */
@@ -49,7 +49,7 @@ int transfer_decode(lua_State *L, struct codec *codec, const struct message *mes
 
 /* The same for up to FEW_SCALARS scalars, for which the caller has room. Never raises. For any
  * other message it returns false, and may have pushed some of them. */
-#define FEW_SCALARS 6
+constexpr int FEW_SCALARS = 6;
 bool transfer_push_scalars(lua_State *L, const struct message *message);
 
 /* As transfer_decode, for a message that the caller owns, which is cleared even if decoding raises.

@@ -4,9 +4,9 @@
 
 #include "transfer/environment.h"
 
-#define MOST_WITNESSES 512
-#define TYPE_INTEGER LUA_NUMTYPES
-#define KEY_OF_SHAPE (-1)
+constexpr int MOST_WITNESSES = 512;
+constexpr int TYPE_INTEGER = LUA_NUMTYPES;
+constexpr int KEY_OF_SHAPE = -1;
 
 /* The encoder's anchor keeps every value that an address stands for. */
 struct likeness {
@@ -40,7 +40,7 @@ static struct likeness read_field(lua_State *L, int table) {
 }
 
 /* Pushes the table's metatable or nil, and returns that with the number of its keys. */
-static OUT_OF_LINE struct likeness read_shape(lua_State *L, int table) {
+[[gnu::noinline]] static struct likeness read_shape(lua_State *L, int table) {
   int count = 0;
   for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) count++;
   if (!lua_getmetatable(L, table)) lua_pushnil(L);
@@ -52,7 +52,7 @@ static void add(struct encoder *encoder, int container, struct witness witness) 
   struct buffer *witnesses = &encoder->encoding->witnesses->list;
   encoder->encoding->witnesses->for_sender += !witness.is_for_receiver;
   const struct witness *last =
-      witnesses->size > 0 ? (struct witness *)(witnesses->bytes + witnesses->size) - 1 : NULL;
+      witnesses->size > 0 ? (struct witness *)(witnesses->bytes + witnesses->size) - 1 : nullptr;
   lua_rawgeti(encoder->state, encoder->anchor, last ? last->container : 1);
   bool is_same = lua_rawequal(encoder->state, -1, container);
   lua_pop(encoder->state, 1);
