@@ -100,6 +100,26 @@ describe("admission", function()
     end
   end)
 
+  it("wakes every sleeping worker for a burst of tasks that all stay", function()
+    local pool = testing.pool({ core = 100 })
+    for _ = 1, 20 do
+      local gate = luapool.promise()
+      pool:prestart()
+      assert.is_true(pool:wait_idle(PATIENCE))
+      local arrived = luapool.channel(100)
+      for _ = 1, 100 do
+        pool:execute(function()
+          arrived:send(true)
+          gate:get()
+        end)
+      end
+      for _ = 1, 100 do
+        assert.is_true(arrived:receive(PATIENCE))
+      end
+      gate:resolve()
+    end
+  end)
+
   it("starts one worker for the queue when core is 0", function()
     local pool, gate = testing.pool({ core = 0, max = 3 }), luapool.promise()
     helpers.hold(pool, gate)
