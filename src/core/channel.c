@@ -132,6 +132,8 @@ enum channel_result channel_send(struct channel *channel, struct message *messag
                                  const struct wait *wait) {
   enum channel_result result = CHANNEL_DONE;
   if (channel_length(channel) == channel->capacity) give_head_start(channel, wait);
+  struct wakes wakes;
+  wakes_postpone(&wakes); /* a sender that has woken someone does not go on to wait */
   latch_close(&channel->lock);
   if (channel->closed) {
     result = CHANNEL_CLOSED;
@@ -145,6 +147,7 @@ enum channel_result channel_send(struct channel *channel, struct message *messag
     result = CHANNEL_NO_MEMORY;
   }
   latch_open(&channel->lock);
+  wakes_deliver(&wakes);
   return result;
 }
 
@@ -166,12 +169,15 @@ static void take(struct channel *channel, struct message *message) {
 /* Takes a message if there is one. Returns whether it enlisted instead. */
 static bool take_or_enlist(struct channel_case *option) {
   struct channel *channel = option->channel;
+  struct wakes wakes;
+  wakes_postpone(&wakes);
   latch_close(&channel->lock);
   bool has_message = channel_length(channel) > 0 || !list_is_empty(&channel->senders);
   bool enlists = !has_message && !channel->closed;
   if (has_message && claim(option)) take(channel, option->receiver->message);
   if (enlists) list_append(&channel->receivers, &option->link);
   latch_open(&channel->lock);
+  wakes_deliver(&wakes);
   option->receiver_is_listed = enlists;
   return enlists;
 }

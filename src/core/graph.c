@@ -119,9 +119,12 @@ static void tell_dependents(struct future *source) {
 /* The latch waits out whoever saw the future unsettled. Nobody touches its dependents after that.
  */
 void graph_announce(struct future *future) {
+  struct wakes wakes;
+  wakes_postpone(&wakes);
   latch_close(&future->latch);
   sleepers_wake_all(&future->sleepers);
   latch_open(&future->latch);
+  wakes_deliver(&wakes);
   if (list_is_empty(&future->dependents)) return;
   struct object *earlier = last_to_announce;
   last_to_announce = &future->object;

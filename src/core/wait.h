@@ -40,7 +40,8 @@ void waiter_adopt(struct waiter *waiter);
 void waiter_wake(struct waiter *waiter);
 
 /* Between these two, the thread's wakes put off their system calls. One that is made under a lock
- * keeps everyone else out for long, and often gives the holder's CPU to the woken thread. */
+ * keeps everyone else out for long, and often gives the holder's CPU to the woken thread. They do
+ * not nest. */
 constexpr int MOST_POSTPONED_WAKES = 8;
 struct wakes {
   int count;
