@@ -272,6 +272,27 @@ static void clean_up(struct encoder *encoder) {
   seen_free(&encoder->seen);
 }
 
+/* Writes simple values into the room that the buffer has, and returns the next index. */
+static int fill_with_simple(struct encoder *encoder, int index, int end) {
+  const char *limit = encoder->bytes.bytes + encoder->bytes.capacity;
+  char *at = encoder->bytes.bytes + encoder->bytes.size;
+  for (const char *text; index < end && (size_t)(limit - at) >= LARGEST_SIMPLE_VALUE; index++) {
+    char *next = put_simple(at, encoder, index, &text);
+    if (!next) break;
+    at = next;
+  }
+  encoder_commit(encoder, at);
+  return index;
+}
+
+/* Writes values for as long as they are simple, and returns how many. */
+static int write_simple_run(struct encoder *encoder, int first, int count) {
+  int index = first;
+  while (index < first + count && encoder_write_simple(encoder, index))
+    index = fill_with_simple(encoder, index + 1, first + count);
+  return index - first;
+}
+
 [[gnu::noinline]] static bool encode(lua_State *L, struct codec *codec, struct encoding *encoding,
                                      struct message *message) {
   char bytes[512];
@@ -284,7 +305,6 @@ static void clean_up(struct encoder *encoder) {
   encoder.encoding = encoding;
   encoder.message = message;
   encoder.value_count = encoding->count;
-  encoder.position = 0;
   encoder.stack_room = 0;
   encoder.scrutiny = SCRUTINY_NONE;
   encoder.has_rebuilt = false;
@@ -300,10 +320,7 @@ static void clean_up(struct encoder *encoder) {
   encoder.seen.count = 0;
   encoder.seen.table = nullptr;
   luaL_checkstack(L, encoding->count + 2, "too many values to transfer");
-  while (encoder.position < encoding->count &&
-         encoder_write_simple(&encoder, encoding->first + encoder.position)) {
-    encoder.position++;
-  }
+  encoder.position = write_simple_run(&encoder, encoding->first, encoding->count);
   bool is_simple = encoder.position == encoding->count;
   bool is_sealed = is_simple ? seal(&encoder) : write_rest_protected(&encoder) == LUA_OK;
   clean_up(&encoder);
