@@ -30,7 +30,7 @@ static int callbacks(lua_State *L) {
   return 1;
 }
 
-static int on_done(lua_State *L) {
+[[gnu::flatten]] static int on_done(lua_State *L) {
   struct handle *handle = check_self_kind(L, OBJECT_FUTURE);
   handle_peek(L, handle);
   check_callable(L, 2, "the callback", "a function");

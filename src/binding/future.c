@@ -142,7 +142,7 @@ static int delay(lua_State *L) {
   return 1;
 }
 
-static int new_promise(lua_State *L) {
+[[gnu::flatten]] static int new_promise(lua_State *L) {
   struct codec *codec = codec_of(L);
   struct handle *handle = handle_new(L, codec, OBJECT_FUTURE);
   struct future *promise =
@@ -159,7 +159,7 @@ static const struct handle *check_promise(lua_State *L) {
   return handle;
 }
 
-static int resolve(lua_State *L) {
+[[gnu::flatten]] static int resolve(lua_State *L) {
   const struct handle *handle = check_promise(L);
   struct future *promise = handle->object;
   struct message values = {};

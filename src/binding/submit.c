@@ -151,7 +151,7 @@ static int invoke(lua_State *L) {
   return return_unused(L);
 }
 
-static int schedule_as(lua_State *L, enum task_schedule schedule) {
+[[gnu::flatten]] static int schedule_as(lua_State *L, enum task_schedule schedule) {
   struct target target = check_submitting_target(L);
   bool is_series = schedule != SCHEDULE_ONCE;
   int64_t delay = check_seconds(L, 2, "the delay");
