@@ -156,7 +156,9 @@ void pool_balance(struct pool *pool, struct pool_aftermath *aftermath) {
   }
   size_t queued = excess(pool->queue.length, (size_t)pool->idle);
   if (queued > pool->longest_queue) pool->longest_queue = queued;
-  wakes_postpone(&aftermath->wakes);
+  /* With a CPU for each worker no crowd can form at the lock, and waking at once is quicker. */
+  aftermath->wakes.count = 0;
+  if (pool->threads > wait_cpu_count()) wakes_postpone(&aftermath->wakes);
   wake_workers(pool);
   wake_waiters(pool);
   pool->taken_order = pool->inbox.last_order;

@@ -14,7 +14,7 @@ constexpr int64_t POLL_INTERVAL = 100 * MILLISECOND;
 static thread_local struct waiter own_waiter;
 static thread_local struct waiter *adopted_waiter;
 static thread_local struct wakes *postponed;
-static atomic_bool spinning_pays;
+static atomic_int cpu_count;
 
 struct waiter *waiter_current() { return adopted_waiter ? adopted_waiter : &own_waiter; }
 
@@ -71,9 +71,11 @@ enum wait_result wait_sleep(const struct wait *wait) {
   return result;
 }
 
-void wait_set_cpu_count(int cpus) { atomic_store(&spinning_pays, cpus > 1); }
+void wait_set_cpu_count(int cpus) { atomic_store(&cpu_count, cpus); }
 
-bool wait_may_spin() { return atomic_load_explicit(&spinning_pays, memory_order_relaxed); }
+int wait_cpu_count() { return atomic_load_explicit(&cpu_count, memory_order_relaxed); }
+
+bool wait_may_spin() { return wait_cpu_count() > 1; }
 
 bool wait_spin(int64_t deadline, bool (*is_ready)(void *context, int64_t elapsed), void *context) {
   if (!wait_may_spin()) return false;

@@ -55,8 +55,10 @@ bool waiter_is_parked(struct waiter *waiter);
 
 enum wait_result wait_sleep(const struct wait *wait);
 
-/* Spinning is pointless when the thread that it waits for has no other CPU to run on. */
 void wait_set_cpu_count(int cpus);
+int wait_cpu_count();
+
+/* Spinning is pointless when the thread that it waits for has no other CPU to run on. */
 bool wait_may_spin();
 
 /* Polls for a few microseconds, which is cheaper than a sleep and a wake. */
