@@ -16,6 +16,7 @@ MIMALLOC ?= $(call lazy,MIMALLOC,$(call has_library,mimalloc.h))
 
 has_c23 = $(shell printf '\043if __GNUC__ >= 16 || __clang_major__ >= 22\nyes\n\043endif\n' | \
   $(CC) -E -P - 2>/dev/null)
+HAS_C23 = $(call lazy,HAS_C23,$(has_c23))
 
 PROJECT_CFLAGS = -std=c23 -D_DEFAULT_SOURCE -Isrc $(LUA_CFLAGS) -Wall -Wextra -pthread \
   $(if $(filter yes,$(MIMALLOC)),-DLUAPOOL_MIMALLOC) $(if $(WERROR),-Werror) $(CPPFLAGS)
@@ -32,17 +33,15 @@ AFTER_SETUP := $(filter setup,$(MAKECMDGOALS))
 export LUA_PATH_5_4 := $(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(OTHER_PATH);
 export LUA_CPATH_5_4 := $(abspath $(BUILD))/?.so;$(OTHER_CPATH);
 
-.PHONY: all setup compiler demo install install-modules uninstall clean
+.PHONY: all setup demo install install-modules uninstall clean
 all: $(MODULE)
 	@$(if $(REDIS),$(MAKE) -s $(REDIS_MODULE))
 
 setup:
 	@scripts/setup $(filter-out setup,$(MAKECMDGOALS))
 
-compiler: | $(AFTER_SETUP)
-	@$(if $(has_c23),,$(error luapool needs GCC 16 or Clang 22, or later; name one with CC=))
-
-$(BUILD)/%.o: %.c Makefile | compiler
+$(BUILD)/%.o: %.c Makefile | $(AFTER_SETUP)
+	@$(if $(HAS_C23),,$(error luapool needs GCC 16 or Clang 22, or later; name one with CC=))
 	@mkdir -p $(@D)
 	@echo "  CC $<"
 	@$(CC) $(MODULE_CFLAGS) -MMD -MP -c $< -o $@

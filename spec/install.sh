@@ -91,6 +91,8 @@ echo 'pool:invoke(string.upper, "repl")' >"$scratch/work/session.lua"
 
 echo "make install"
 quietly make -C "$scratch/source" install PREFIX="$scratch/prefix"
+# What has been built needs no compiler, and root's may be another than the user's.
+quietly make -C "$scratch/source" install PREFIX="$scratch/prefix" CC=false
 quietly make -C "$scratch/source" install PREFIX="$scratch/final" DESTDIR="$scratch/stage"
 quietly make -C "$scratch/source" clean
 check_tree "$scratch/prefix"
