@@ -58,7 +58,7 @@ sanitizer_library = $(shell clang-22 -print-file-name=libclang_rt.$(1)-$(shell u
 # The stock interpreter, with a sanitizer's run-time library loaded before everything else.
 $(BUILD)/lua-%san: spec/core/sanitizer_shim.c | $(AFTER_SETUP)
 	@mkdir -p $(@D)
-	$(CC) -shared -fPIC -Wl,-z,initfirst $< -o $@-shim.so
+	$(CC) -std=c23 -shared -fPIC -Wl,-z,initfirst $< -o $@-shim.so
 	cp "$$(command -v lua5.4)" $@
 	patchelf --add-needed $(abspath $@)-shim.so $@
 	patchelf --add-needed $(call sanitizer_library,$*san) $@
