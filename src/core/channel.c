@@ -147,7 +147,7 @@ enum channel_result channel_send(struct channel *channel, struct message *messag
     result = CHANNEL_NO_MEMORY;
   }
   latch_open(&channel->lock);
-  wakes_deliver(&wakes);
+  wakes_deliver();
   return result;
 }
 
@@ -177,7 +177,7 @@ static bool take_or_enlist(struct channel_case *option) {
   if (has_message && claim(option)) take(channel, option->receiver->message);
   if (enlists) list_append(&channel->receivers, &option->link);
   latch_open(&channel->lock);
-  wakes_deliver(&wakes);
+  wakes_deliver();
   option->receiver_is_listed = enlists;
   return enlists;
 }

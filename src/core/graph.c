@@ -124,7 +124,7 @@ void graph_announce(struct future *future) {
   latch_close(&future->latch);
   sleepers_wake_all(&future->sleepers);
   latch_open(&future->latch);
-  wakes_deliver(&wakes);
+  wakes_deliver();
   if (list_is_empty(&future->dependents)) return;
   struct object *earlier = last_to_announce;
   last_to_announce = &future->object;

@@ -157,7 +157,6 @@ void pool_balance(struct pool *pool, struct pool_aftermath *aftermath) {
   size_t queued = excess(pool->queue.length, (size_t)pool->idle);
   if (queued > pool->longest_queue) pool->longest_queue = queued;
   /* With a CPU for each worker no crowd can form at the lock, and waking at once is quicker. */
-  aftermath->wakes.count = 0;
   if (pool->threads > wait_cpu_count()) wakes_postpone(&aftermath->wakes);
   wake_workers(pool);
   wake_waiters(pool);
@@ -191,7 +190,7 @@ static void tidy(struct pool *pool) {
 void pool_release_locks(struct pool *pool, struct pool_aftermath *aftermath) {
   latch_open(&pool->inbox.lock);
   latch_open(&pool->lock);
-  wakes_deliver(&aftermath->wakes);
+  wakes_deliver();
   if (aftermath->start_error != 0) {
     struct failure *cause = worker_refusal("start a thread", aftermath->start_error);
     pool_fail_evicted(pool, &aftermath->stranded, cause);

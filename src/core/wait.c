@@ -35,9 +35,10 @@ void wakes_postpone(struct wakes *wakes) {
 }
 
 /* Waking only needs the address, whatever is there by then. */
-void wakes_deliver(const struct wakes *wakes) {
+void wakes_deliver() {
+  const struct wakes *wakes = postponed;
   postponed = nullptr;
-  for (int i = 0; i < wakes->count; i++) platform_wake(wakes->words[i]);
+  for (int i = 0; wakes && i < wakes->count; i++) platform_wake(wakes->words[i]);
 }
 
 bool waiter_is_parked(struct waiter *waiter) { return atomic_load(&waiter->state) == PARKED; }

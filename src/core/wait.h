@@ -48,7 +48,7 @@ struct wakes {
   atomic_uint *words[MOST_POSTPONED_WAKES];
 };
 void wakes_postpone(struct wakes *wakes);
-void wakes_deliver(const struct wakes *wakes);
+void wakes_deliver(); /* does nothing without the first */
 
 /* Whether the thread sleeps with no deadline. `sleeps` tells one such sleep from the next. */
 bool waiter_is_parked(struct waiter *waiter);
