@@ -13,10 +13,8 @@ lazy = $(eval $(1) := $(2))$($(1))
 LUA_CFLAGS ?= $(call lazy,LUA_CFLAGS,$(shell pkg-config --cflags lua5.4 2>/dev/null))
 REDIS ?= $(call lazy,REDIS,$(and $(call has_library,hiredis/hiredis.h),$(call has_library,msgpack.h)))
 MIMALLOC ?= $(call lazy,MIMALLOC,$(call has_library,mimalloc.h))
-
-has_c23 = $(shell printf '\043if __GNUC__ >= 16 || __clang_major__ >= 22\nyes\n\043endif\n' | \
-  $(CC) -E -P - 2>/dev/null)
-HAS_C23 = $(call lazy,HAS_C23,$(has_c23))
+HAS_C23 = $(call lazy,HAS_C23,$(shell \
+  printf '\043if __GNUC__ >= 16 || __clang_major__ >= 22\nyes\n\043endif\n' | $(CC) -E -P - 2>/dev/null))
 
 PROJECT_CFLAGS = -std=c23 -D_DEFAULT_SOURCE -Isrc $(LUA_CFLAGS) -Wall -Wextra -pthread \
   $(if $(filter yes,$(MIMALLOC)),-DLUAPOOL_MIMALLOC) $(if $(WERROR),-Werror) $(CPPFLAGS)
