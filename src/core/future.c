@@ -159,16 +159,19 @@ static bool has_settled(void *context, int64_t elapsed) {
   return is_time_to_look(&spin->looks, elapsed) && future_is_settled(spin->future);
 }
 
-bool future_spin(struct future *future, int64_t deadline) {
+/* The short wait that comes before a sleep. Returns whether the future has settled. */
+static bool spin_for(struct future *future, int64_t deadline) {
   struct pool *pool = future->pool;
-  if (pool) pool_expect_result(pool);
+  if (pool) pool_hurry(pool);
   uint16_t later = (uint16_t)(futures_made - future->serial);
   int64_t interval = (later < MOST_LEAD ? later : MOST_LEAD) * TINY_TASK;
-  return wait_spin(deadline, has_settled, &(struct spin){future, {.interval = interval}});
+  if (wait_spin(deadline, has_settled, &(struct spin){future, {.interval = interval}})) return true;
+  if (pool && future_status(future) == FUTURE_PENDING) pool_demand_result(pool);
+  return false;
 }
 
 enum wait_result future_wait(struct future *future, const struct wait *wait) {
-  if (future_spin(future, wait->deadline)) return WAIT_READY;
+  if (spin_for(future, wait->deadline)) return WAIT_READY;
   enum wait_result result = WAIT_READY;
   struct sleeper sleeper;
   while (result == WAIT_READY && graph_enlist(future, &sleeper)) {

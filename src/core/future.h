@@ -136,6 +136,4 @@ bool future_abort(struct future *future, enum future_status status, enum failure
 bool future_cancel(struct future *future, bool interrupts);
 const char *cancellation_message(bool interrupts);
 
-/* The short wait that comes before a sleep. Returns whether the future has settled. */
-bool future_spin(struct future *future, int64_t deadline);
 enum wait_result future_wait(struct future *future, const struct wait *wait);

@@ -2,6 +2,8 @@
 #include "core/pool.h"
 
 #include "core/host.h"
+#include "core/lookout.h"
+#include "core/spinner.h"
 #include "core/worker.h"
 
 /* Each worker that is woken for a backlog wakes as many again, so no thread makes all the calls. */
@@ -57,6 +59,7 @@ void pool_take_inbox(struct pool *pool) {
   atomic_store_explicit(&inbox->length, 0, memory_order_relaxed);
   queue_add_plain(&pool->queue, &inbox->tasks, length, inbox->slots);
   inbox->slots = 0;
+  spinner_note_taken(pool, length);
   tally_add(&pool->tally.counters[TALLY_SUBMITTED], length);
 }
 
@@ -79,23 +82,15 @@ bool pool_is_idle(struct pool *pool) {
   return pool->idle == pool->threads && pool->queue.length == 0 && pool->settling == 0;
 }
 
-/* While tasks are shorter than a wake, the worker that is up does better alone; and on one CPU, the
- * submitter does. Should that be wrong, the lookout finds the backlog within its short sleep. */
-bool pool_can_do_without_waking(const struct pool *pool) {
-  bool is_awaited = !list_is_empty(&pool->room_waiters) || !list_is_empty(&pool->idle_waiters);
-  return pool->brisk &&
-         (pool->searching > 0 || pool->idle < pool->threads || (!wait_may_spin() && !is_awaited));
-}
-
 static bool can_leave_to_lookout(const struct pool *pool) {
-  return pool->lookout && pool_can_do_without_waking(pool);
+  return pool->lookout && lookout_would_suffice(pool);
 }
 
 void pool_expect_result(struct pool *pool) {
-  if (wait_may_spin()) {
-    pool_hurry(pool);
-    return;
-  }
+  (wait_may_spin() ? pool_hurry : pool_demand_result)(pool);
+}
+
+void pool_demand_result(struct pool *pool) {
   pool_lock(pool);
   pool->brisk = false;
   pool_unlock(pool);
@@ -107,7 +102,7 @@ static void wake_workers(struct pool *pool) {
     worker_wake_all(pool);
   }
   if (pool->queue.length == 0) return;
-  if (pool->spinner) pool_hurry(pool);
+  spinner_hurry_if_needed(pool);
   for (int i = 0; i < MOST_WOKEN_AT_ONCE && (size_t)pool->searching < pool->queue.length; i++) {
     if (can_leave_to_lookout(pool) || !worker_wake_one(pool)) break;
   }

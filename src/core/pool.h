@@ -7,8 +7,8 @@
  *
  * Lock order: registry, pool, inbox, worker, graph, future, then the timer's, the service's or the
  * log's. "Under the pool's lock" means between pool_lock and pool_unlock. That pair takes the inbox
- * too, and on the way out restores every invariant: no task waits while a worker sleeps, and no
- * thread waits for something that is already true. */
+ * too, and on the way out restores every invariant: no task waits while a worker sleeps without a
+ * lookout, and no thread waits for something that is already true. */
 #pragma once
 
 #include "core/log.h"
@@ -120,6 +120,7 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
 
   alignas(CACHE_LINE) struct inbox inbox;
   alignas(CACHE_LINE) atomic_bool hurry; /* tells the spinner to look now */
+  atomic_size_t gathered; /* queued tasks that can wait for its next look; written under the lock */
 
   alignas(CACHE_LINE) struct latch lock;
   struct queue queue;
@@ -139,7 +140,9 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
   int settling;         /* settled tasks whose dependents have yet to hear */
   struct worker *spinner;
   struct worker *lookout;
-  bool brisk; /* recent tasks were shorter than waking a worker */
+  struct worker *last_starter; /* the worker that took a task last, until it is idle */
+  int prompt_runs;             /* for which even on one CPU a task wakes a worker at once */
+  bool brisk;                  /* recent tasks were shorter than waking a worker */
   bool has_news_for_helpers;
   int start_error; /* why the last thread could not be started, or 0 */
   uint64_t last_index;
@@ -178,8 +181,10 @@ static inline enum pool_state pool_state(const struct pool *pool) {
 
 const char *pool_state_name(enum pool_state state);
 
-/* With no lock held: someone is about to wait, so letting tasks gather no longer pays. */
+/* With no lock held: someone is about to wait, so letting tasks gather no longer pays. The second
+ * is for a thread that is about to sleep, and also wakes the workers that queued tasks need. */
 void pool_expect_result(struct pool *pool);
+void pool_demand_result(struct pool *pool);
 
 static inline void pool_hurry(struct pool *pool) {
   atomic_store_explicit(&pool->hurry, true, memory_order_release);
@@ -188,7 +193,6 @@ static inline void pool_hurry(struct pool *pool) {
 /* Under the lock: how many more tasks the queue admits. */
 size_t pool_room(const struct pool *pool);
 bool pool_is_idle(struct pool *pool);
-bool pool_can_do_without_waking(const struct pool *pool);
 
 /* Under the lock: sleeps in `list` until `is_true`, which is called under the lock too. */
 enum wait_result pool_await(struct pool *pool, struct link *list, const struct wait *wait,

@@ -1,18 +1,13 @@
 /* The worker's loop: take a task, run it, and rest when there is none. */
 #include "core/worker.h"
 
-/* A pool is brisk while its tasks take less than a wake does. A worker saves up the difference, so
- * that one task which was slowed by a cold cache or by the scheduler changes nothing. */
-constexpr int64_t BRISK_TASK = 4 * MICROSECOND;
+#include "core/lookout.h"
+#include "core/spinner.h"
+
+/* A worker saves up what its tasks take less than BRISK_TASK, so that one which was slowed by a
+ * cold cache or by the scheduler leaves the pool brisk. */
 constexpr int64_t BRISK_SAVINGS = 16 * BRISK_TASK;
 constexpr int64_t MOST_SAVINGS = 64 * BRISK_TASK;
-constexpr int64_t LOOKOUT_SLEEP = 500 * MICROSECOND;
-constexpr int64_t BRISK_BACKLOG_AGE = 200 * MICROSECOND;
-
-/* Every look at the inbox takes its cache line from the submitter, so the spinner lets a run of
- * tasks gather first, unless someone is waiting. The runs grow for as long as nobody does. */
-constexpr int64_t SHORTEST_GATHERING = 2 * MICROSECOND;
-constexpr int64_t LONGEST_GATHERING = 16 * MICROSECOND;
 
 /* After a long wait for its last task, a worker spins only as long as a round trip needs. */
 constexpr int64_t LONG_REST = 400 * MICROSECOND;
@@ -28,7 +23,7 @@ struct turn {
   enum step step;
   int64_t now;
   int64_t wake_time;
-  int64_t gathering;
+  struct gathering gathering;
   uint64_t last_order; /* of the newest task, when the worker last looked at the inbox */
   bool was_lookout;
   bool has_rested_long;
@@ -40,6 +35,7 @@ struct turn {
 void worker_set_idle(struct worker *worker, bool idle) {
   worker->pool->idle += (int)idle - (int)worker->idle;
   worker->idle = idle;
+  if (idle && worker->pool->last_starter == worker) worker->pool->last_starter = nullptr;
 }
 
 static void set_searching(struct worker *worker, bool searching) {
@@ -114,16 +110,26 @@ static int64_t earlier(int64_t left, int64_t right) { return left < right ? left
 static void plan_sleep(struct worker *worker, struct turn *turn) {
   struct pool *pool = worker->pool;
   list_prepend(&pool->sleepers, &worker->sleep_link);
-  if (!pool->lookout && (pool_can_do_without_waking(pool) || (turn->was_lookout && pool->brisk))) {
+  if (!pool->lookout && (lookout_would_suffice(pool) || (turn->was_lookout && pool->brisk))) {
     pool->lookout = worker;
     turn->wake_time = earlier(turn->wake_time, turn->now + LOOKOUT_SLEEP);
   }
 }
 
+static void become_idle(struct worker *worker, int64_t now) {
+  if (!worker->idle) worker->idle_since = now;
+  worker_set_idle(worker, true);
+}
+
+static enum step plan_spin(struct worker *worker, struct turn *turn) {
+  spinner_appoint(worker->pool, worker, &turn->gathering);
+  set_searching(worker, true);
+  return STEP_SPIN;
+}
+
 static enum step plan_rest(struct worker *worker, struct turn *turn) {
   struct pool *pool = worker->pool;
-  if (!worker->idle) worker->idle_since = turn->now;
-  worker_set_idle(worker, true);
+  become_idle(worker, turn->now);
   int64_t retire_at = retirement_time(worker);
   int64_t trim_at = worker->idle_since + TRIM_DELAY + worker->trim_delay;
   turn->wake_time = worker->has_garbage ? earlier(retire_at, trim_at) : retire_at;
@@ -133,26 +139,14 @@ static enum step plan_rest(struct worker *worker, struct turn *turn) {
     return STEP_RETIRE;
   }
   if (turn->wake_time <= turn->now) return STEP_TRIM;
-  if (turn->step == STEP_RUN && !pool->spinner && wait_may_spin()) {
-    pool->spinner = worker;
-    if (atomic_load_explicit(&pool->hurry, memory_order_relaxed))
-      turn->gathering = SHORTEST_GATHERING;
-    atomic_store_explicit(&pool->hurry, false, memory_order_relaxed);
-    set_searching(worker, true);
-    return STEP_SPIN;
-  }
+  if (turn->step == STEP_RUN && !pool->spinner && wait_may_spin()) return plan_spin(worker, turn);
   plan_sleep(worker, turn);
   return STEP_SLEEP;
 }
 
-/* While another worker keeps up with brisk tasks, one more would only take the submitter's CPU. */
 static bool may_sleep_on(struct worker *worker, const struct turn *turn) {
-  struct pool *pool = worker->pool;
-  bool is_attended = pool->searching > 0 || pool->idle < pool->threads;
-  if (turn->step != STEP_SLEEP || !pool->brisk || !is_attended || pool->has_forked) return false;
-  const struct task *oldest =
-      list_is_empty(&pool->queue.ranked) ? queue_next(&pool->queue) : nullptr;
-  return oldest && turn->now - oldest->queued_at < BRISK_BACKLOG_AGE && worker->idle &&
+  return turn->step == STEP_SLEEP && worker->idle &&
+         lookout_finds_tasks_attended(worker->pool, turn->now) &&
          retirement_time(worker) > turn->now;
 }
 
@@ -163,10 +157,23 @@ static void plan_turn(struct worker *worker, struct turn *turn) {
     worker_set_idle(worker, false);
     if (worker->pool->has_forked) worker_recruit_for_forks(worker->pool);
   }
+  if (task) worker->pool->last_starter = worker;
   bool started = task && task_start(task, worker, turn->now);
   worker->task = started ? task : nullptr;
   turn->dead = started ? nullptr : task;
   turn->step = task ? STEP_RUN : plan_rest(worker, turn);
+}
+
+static bool should_grow_run(struct worker *worker, struct turn *turn) {
+  return turn->ending.task && list_is_empty(&worker->mail) && !must_retire(worker) &&
+         spinner_should_grow_run(worker->pool, &turn->gathering);
+}
+
+static void plan_growth(struct worker *worker, struct turn *turn) {
+  become_idle(worker, turn->now);
+  worker->task = turn->dead = nullptr;
+  turn->wake_time = NEVER;
+  turn->step = plan_spin(worker, turn);
 }
 
 /* Going from one queued task to the next changes nothing that pool_balance looks after, and the
@@ -185,6 +192,16 @@ static void publish(struct worker *worker, struct turn *turn) {
   worker->pool->settling += turn->is_settling;
 }
 
+static void take_stock(struct worker *worker, struct turn *turn, bool brisk) {
+  struct pool *pool = worker->pool;
+  turn->was_lookout = pool->lookout == worker;
+  bool saw_nothing_new = turn->was_lookout && turn->last_order == pool->inbox.last_order;
+  turn->last_order = pool->inbox.last_order;
+  pool->brisk = brisk && !saw_nothing_new;
+  if (turn->was_lookout) lookout_review(pool, turn->now);
+  if (turn->ending.task && pool->prompt_runs > 0) pool->prompt_runs--;
+}
+
 /* The last result is published under the lock that marks the worker free, so whoever sees the
  * result finds the worker free. */
 static void begin_turn(struct worker *worker, struct turn *turn) {
@@ -199,13 +216,10 @@ static void begin_turn(struct worker *worker, struct turn *turn) {
   }
   struct pool_aftermath aftermath;
   pool_take_inbox(pool);
-  turn->was_lookout = pool->lookout == worker;
-  bool saw_nothing_new = turn->was_lookout && turn->last_order == pool->inbox.last_order;
-  turn->last_order = pool->inbox.last_order;
-  pool->brisk = brisk && !saw_nothing_new;
+  take_stock(worker, turn, brisk);
   end_rest(worker);
   set_searching(worker, false);
-  plan_turn(worker, turn);
+  (should_grow_run(worker, turn) ? plan_growth : plan_turn)(worker, turn);
   pool_balance(pool, &aftermath);
   publish(worker, turn);
   pool_release_locks(pool, &aftermath);
@@ -234,18 +248,6 @@ static void run(struct worker *worker, struct turn *turn) {
   worker->savings = savings > 0 ? earlier(savings, MOST_SAVINGS) : 0;
 }
 
-struct spin {
-  struct pool *pool;
-  struct looks looks;
-};
-
-static bool sees_work(void *context, int64_t elapsed) {
-  struct spin *spin = context;
-  if (atomic_load_explicit(&spin->pool->hurry, memory_order_acquire)) return true;
-  if (!is_time_to_look(&spin->looks, elapsed)) return false;
-  return atomic_load_explicit(&spin->pool->inbox.length, memory_order_relaxed) > 0;
-}
-
 static void trim(struct worker *worker) {
   int64_t start = platform_now();
   worker->pool->driver->trim(worker);
@@ -256,11 +258,9 @@ static void trim(struct worker *worker) {
 static void rest(struct worker *worker, struct turn *turn) {
   if (turn->step == STEP_SPIN) {
     /* A hurry can be for a task that another worker has; the spin then starts over. */
-    struct spin spin = {worker->pool, {.interval = turn->gathering}};
-    turn->gathering = earlier(2 * turn->gathering, LONGEST_GATHERING);
     int64_t deadline =
         earlier(turn->wake_time, turn->has_rested_long ? turn->now + SHORT_SPIN : NEVER);
-    if (wait_spin(deadline, sees_work, &spin)) turn->step = STEP_RUN;
+    if (spinner_spin(worker->pool, &turn->gathering, deadline)) turn->step = STEP_RUN;
   } else if (turn->step == STEP_TRIM) {
     trim(worker);
   } else {
@@ -270,7 +270,7 @@ static void rest(struct worker *worker, struct turn *turn) {
 }
 
 void worker_serve(struct worker *worker) {
-  struct turn turn = {.step = STEP_RUN, .now = platform_now(), .gathering = SHORTEST_GATHERING};
+  struct turn turn = {.step = STEP_RUN, .now = platform_now()};
   worker->idle_since = turn.now;
   worker->has_garbage = true;
   for (;;) {
