@@ -5,6 +5,7 @@
 #include "core/blocks.h"
 #include "core/graph.h"
 #include "core/memory.h"
+#include "core/pool.h"
 
 struct mailbox {
   struct object object;
@@ -52,13 +53,19 @@ struct mailbox *mailbox_new(bool owns_futures) {
   return mailbox;
 }
 
+/* With a reference, or null if it has settled. */
+static struct future *watched_future(const struct link *link) {
+  const struct watch *watch = CONTAINER(link, struct watch, link);
+  graph_lock();
+  struct future *source =
+      graph_edge_count(&watch->future) > 0 ? object_retain(watch->edge.source) : nullptr;
+  graph_unlock();
+  return source;
+}
+
 static void cancel_waiting(const struct mailbox *mailbox, bool interrupts) {
   LIST_EACH (link, &mailbox->watches) {
-    const struct watch *watch = CONTAINER(link, struct watch, link);
-    graph_lock();
-    struct future *source =
-        graph_edge_count(&watch->future) > 0 ? object_retain(watch->edge.source) : nullptr;
-    graph_unlock();
+    struct future *source = watched_future(link);
     if (source) future_cancel(source, interrupts);
     object_release(source);
   }
@@ -149,8 +156,18 @@ size_t mailbox_due_count(struct mailbox *mailbox) {
   return mailbox->fetched_count;
 }
 
+static void expect_newest(const struct mailbox *mailbox) {
+  if (list_is_empty(&mailbox->watches)) return;
+  struct future *newest = watched_future(mailbox->watches.previous);
+  struct pool *pool = newest ? newest->pool : nullptr;
+  if (pool) pool_expect_result(pool);
+  object_release(newest);
+}
+
 enum wait_result mailbox_wait(struct mailbox *mailbox, const struct wait *wait) {
   enum wait_result result = WAIT_READY;
+  if (mailbox_due_count(mailbox) > 0) return result;
+  expect_newest(mailbox);
   latch_close(&mailbox->lock);
   while (result == WAIT_READY && mailbox->due_count + mailbox->fetched_count == 0) {
     struct sleeper sleeper;
