@@ -78,7 +78,7 @@ describe("a map whose task's last list was quick", function()
   end)
 
   it("still makes a pool grow for them", function()
-    pool = testing.pool({ core = 0, max = 4, queue = 0 })
+    pool = testing.pool({ core = 0, max = 2, queue = 0 }) -- a third worker could overtake item 2
     pacing_for("on a pool that grows", 50):learn(50, 0, 0)
     assert.equal(50, first_size("on a pool that grows", 50))
     assert_runs_side_by_side()
