@@ -5,7 +5,7 @@
 enum { AWAKE, WOKEN, SLEEPING, PARKED };
 
 constexpr int64_t SPIN_TIME = 50 * MICROSECOND;
-constexpr int64_t SPIN_TIME_BEFORE_YIELD = 12 * MICROSECOND;
+constexpr int64_t SPIN_TIME_BEFORE_YIELD = 4 * MICROSECOND;
 constexpr int POLLS_PER_CLOCK_READ = 8;
 
 /* A signal ends a sleep at once; this bounds the delay when it comes just before one. */
