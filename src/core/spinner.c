@@ -5,7 +5,6 @@ constexpr int MOST_DOUBLINGS = 4;
 constexpr int64_t LONGEST_GAP = 4 * MICROSECOND; /* between looks, once they have begun */
 
 constexpr size_t SHORT_RUN = 32;
-constexpr size_t ROOM_TO_GROW = 256;
 constexpr int LONGEST_BACK_OFF = 1023;
 
 static size_t gathered(const struct pool *pool) {
@@ -23,7 +22,7 @@ bool spinner_should_grow_run(struct pool *pool, struct gathering *gathering) {
   bool is_short = pool->queue.length > 0 && pool->queue.length < SHORT_RUN;
   bool can_spin = !pool->spinner && pool_state(pool) == POOL_RUNNING && wait_may_spin();
   if (!is_short || !can_spin || !pool->brisk || pool->has_forked) return false;
-  if (gathering->runs_to_skip == 0) return pool_room(pool) >= ROOM_TO_GROW && !take_hurry(pool);
+  if (gathering->runs_to_skip == 0) return pool_room(pool) >= SHORT_RUN && !take_hurry(pool);
   gathering->runs_to_skip--;
   return false;
 }
@@ -31,6 +30,7 @@ bool spinner_should_grow_run(struct pool *pool, struct gathering *gathering) {
 void spinner_appoint(struct pool *pool, struct worker *worker, struct gathering *gathering) {
   pool->spinner = worker;
   gathering->grows_run = pool->queue.length > 0;
+  gathering->room = pool_room(pool);
   atomic_store_explicit(&pool->gathered, pool->queue.length, memory_order_relaxed);
   if (take_hurry(pool)) gathering->doublings = 0;
 }
@@ -74,15 +74,17 @@ static void back_off(struct gathering *gathering) {
   gathering->runs_to_skip = gathering->back_off;
 }
 
-/* Only a stream that outlasts the longest gathering shows that its submitter waits for nothing. */
-static void learn(struct gathering *gathering, bool was_growing) {
-  if (was_growing && gathering->doublings == MOST_DOUBLINGS) {
-    gathering->back_off = gathering->runs_to_skip = 0;
-  } else if (was_growing) {
-    gathering->doublings++;
-  } else {
+/* Only a stream that outlasts the longest gathering shows that its submitter waits for nothing.
+ * A gathering is also long enough if twice that might fill the queue. */
+static void learn(struct gathering *gathering, const struct spin *spin) {
+  bool is_longest = gathering->doublings == MOST_DOUBLINGS || 3 * spin->seen > gathering->room;
+  if (!spin->was_growing) {
     if (gathering->doublings > 0) gathering->doublings--;
     if (gathering->grows_run) back_off(gathering);
+  } else if (is_longest) {
+    gathering->back_off = gathering->runs_to_skip = 0;
+  } else {
+    gathering->doublings++;
   }
 }
 
@@ -91,6 +93,6 @@ bool spinner_spin(struct pool *pool, struct gathering *gathering, int64_t deadli
   int64_t gap = time / 2 < LONGEST_GAP ? time / 2 : LONGEST_GAP;
   struct spin spin = {.pool = pool, .least_time = time, .looks = {gap, time - 2 * gap}};
   bool has_seen_work = wait_spin(deadline, sees_work, &spin);
-  learn(gathering, spin.was_growing);
+  learn(gathering, &spin);
   return has_seen_work || gathering->grows_run;
 }

@@ -12,6 +12,7 @@
 struct gathering {
   int doublings;  /* of the shortest time */
   bool grows_run; /* the spin began with tasks in the queue */
+  size_t room;    /* in the queue, when it began */
   int back_off;   /* these two count short runs */
   int runs_to_skip;
 };
