@@ -4,6 +4,7 @@ local core = require("luapool.core")
 local SECTIONS = {
   "peers",
   "footprint",
+  "waiting",
   "transfer",
   "many",
   "interruption",
