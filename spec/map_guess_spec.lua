@@ -43,6 +43,17 @@ describe("a map whose task's last list was quick", function()
     end
   end)
 
+  it("does not on one worker, or on a pool that can grow", function()
+    for _, options in ipairs({ { core = 1 }, { core = 2, max = 4, queue = 2 } }) do
+      pacing_for("quick elsewhere", 50):learn(50, 0, 0)
+      local steady = pool
+      pool = testing.pool(options)
+      assert.equal(1, first_size("quick elsewhere", 50))
+      pool = steady
+      assert.equal(50, first_size("quick elsewhere", 50))
+    end
+  end)
+
   it("remembers a bounded number of tasks", function()
     for i = 1, 1000 do
       pacing_for("task " .. i, 2):learn(2, 0, 0)
@@ -50,7 +61,7 @@ describe("a map whose task's last list was quick", function()
     assert.same({ 1, 2 }, { first_size("task 1", 2), first_size("task 1000", 2) })
   end)
 
-  local function assert_runs_side_by_side()
+  it("still runs slow items side by side and in order, reading and running each once", function()
     local arrived, both_here, reads = luapool.counter(), luapool.promise(), 0
     local task = as_quick(function(x)
       local turn = arrived:add()
@@ -71,37 +82,22 @@ describe("a map whose task's last list was quick", function()
       assert.equal(i, results[i][1])
     end
     assert.same({ 3, 100, 100 }, { results[1][2] + results[2][2], reads, arrived:get() })
-  end
-
-  it("still runs slow items side by side and in order, reading and running each once", function()
-    assert_runs_side_by_side()
   end)
 
-  it("still makes a pool grow for them", function()
-    pool = testing.pool({ core = 0, max = 2, queue = 0 }) -- a third worker could overtake item 2
-    pacing_for("on a pool that grows", 50):learn(50, 0, 0)
-    assert.equal(50, first_size("on a pool that grows", 50))
-    assert_runs_side_by_side()
-  end)
-
-  it("still runs the items in order on one worker", function()
-    pool = testing.pool({ core = 1 })
-    local turns = luapool.counter()
-    local function task(x)
-      luapool.sleep(x % 20 == 1 and 0.005 or 0)
-      return turns:add()
-    end
-    pacing_for("on one worker", 50):learn(50, 0, 0)
-    assert.equal(50, first_size("on one worker", 50))
-    assert.same(table.pack(table.unpack(range(100))), pool:map(as_quick(task, 100), range(100)))
+  it("shares out slow items that follow a quick one", function()
+    local third_began = luapool.promise()
+    local task = as_quick(function(x)
+      if x == 3 then
+        third_began:resolve()
+      end
+      return x ~= 2 or third_began:wait(helpers.PATIENCE)
+    end, 100)
+    assert.is_true(pool:map(task, range(100))[2])
   end)
 
   it("gives the same results and errors wherever it turns slow", function()
     helpers.seed("guess")
-    local pools =
-      { pool, testing.pool({ core = 1 }), testing.pool({ core = 0, max = 4, queue = 0 }) }
-    for round = 1, 60 do
-      pool = pools[round % #pools + 1]
+    for _ = 1, 40 do
       local count, runs = math.random(2, 120), luapool.counter()
       local slow, window, yielded = math.random(count), math.random(count // 2, 2 * count), 0
       local function task(x)

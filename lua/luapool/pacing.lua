@@ -31,8 +31,7 @@ local quick_lengths, quick_count = {}, 0
 ---@field window number
 ---@field fixed_size integer?
 ---@field least_seconds number for a chunk to be worth the copy of its task
----@field can_guess boolean whether the submitter is free to take items back from a whole list
----@field can_recall boolean and from any chunk
+---@field can_recall boolean whether the submitter is free to take items back from a chunk
 ---@field task_name string
 ---@field timed_items integer
 ---@field timed_seconds number
@@ -55,8 +54,9 @@ function Pacing.new(pool, settings, options, total, task)
   local is_limited = limits_memory or (settings.time_limit or math.huge) < math.huge
   local fixed_size = is_limited and 1
     or options.chunk and math.min(options.chunk, LARGEST_GIVEN_CHUNK)
-  -- A worker may be running one of the chunks itself.
-  local can_guess = total ~= nil and not fixed_size and not core.worker()
+  -- One worker keeps the items' order, and a pool that grows needs to see many chunks. A worker
+  -- may be running one of them itself.
+  local is_steady = width == workers and width > 1 and not core.worker()
   return setmetatable({
     workers = workers,
     width = width,
@@ -67,8 +67,7 @@ function Pacing.new(pool, settings, options, total, task)
     task_name = task.name,
     timed_items = 0,
     timed_seconds = 0,
-    can_guess = can_guess,
-    can_recall = can_guess and width == workers and width > 1, -- one worker keeps the items' order
+    can_recall = is_steady and total ~= nil and not fixed_size,
   }, Pacing)
 end
 
@@ -96,7 +95,7 @@ end
 ---Whether the list is to go as one chunk. Only a list that proves quick allows another guess.
 ---@return boolean
 function Pacing:guess()
-  local length = self.can_guess and quick_lengths[self.task_name] or 0
+  local length = self.can_recall and quick_lengths[self.task_name] or 0
   if length > 0 then
     quick_lengths[self.task_name] = 0
   end
@@ -163,7 +162,7 @@ function Pacing:learn(count, seconds_per_item, sending_seconds)
   self.timed_seconds = self.timed_seconds + (spent > 0 and spent or 0)
   if self.timed_items ~= self.total then
     self:resize(count, seconds_per_item, sending_seconds)
-  elseif self.can_guess and self.timed_seconds < QUICK_SECONDS then
+  elseif self.can_recall and self.timed_seconds < QUICK_SECONDS then
     self:remember_as_quick()
   end
 end
