@@ -20,11 +20,12 @@ struct chunk {
   bool keep_going;
 };
 
-/* Claims shrink towards the end, as chunks do. */
+/* Claims at most double, in case the items turn slow, and shrink towards the end, as chunks do. */
 static bool claim_more(struct chunk *chunk) {
   lua_Integer claimed = chunk->claimed;
   lua_Integer left = chunk->count - claimed;
-  lua_Integer wanted = claimed + left / chunk->shares + 1;
+  lua_Integer share = left / chunk->shares + 1;
+  lua_Integer wanted = claimed + (share < claimed ? share : claimed);
   if (left == 0 || !atomic_compare_exchange_strong(chunk->cursor, &claimed, wanted)) return false;
   chunk->claimed = (int)wanted;
   return true;
