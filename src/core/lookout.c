@@ -5,7 +5,7 @@ constexpr int64_t BRISK_BACKLOG_AGE = 200 * MICROSECOND;
 /* So many wakes take several times as long as the one sleep that may follow them. */
 constexpr int PROMPT_RUNS = 1000;
 
-/* Any other busy worker may have been on its task for hours. */
+/* Not any busy worker will do, or one long task would delay every short one beside it. */
 static bool is_attended(const struct pool *pool) {
   return pool->searching > 0 || pool->last_starter;
 }

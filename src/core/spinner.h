@@ -2,7 +2,7 @@
  *
  * Every look at the inbox takes its cache line from the submitter, so the spinner lets a run of
  * tasks gather first, unless someone is waiting. It gives the next run longer if tasks were still
- * arriving in the second half of that time. If not, the submitter may be waiting in a way that the
+ * arriving towards the end of that time. If not, the submitter may be waiting in a way that the
  * pool cannot see, such as on a channel. */
 #pragma once
 
