@@ -13,8 +13,8 @@ describe("a map whose task's last list was quick", function()
     pool = testing.pool({ core = 2 })
   end)
 
-  local function pacing_for(name, count)
-    return Pacing.new(pool, {}, {}, count, { name = name, copy_seconds = 0 })
+  local function pacing_for(name, count, other_pool)
+    return Pacing.new(other_pool or pool, {}, {}, count, { name = name, copy_seconds = 0 })
   end
 
   -- The times are given, since a real list is only quick on a quiet machine.
@@ -23,8 +23,8 @@ describe("a map whose task's last list was quick", function()
     return task
   end
 
-  local function first_size(name, count)
-    return (pacing_for(name, count):next_size(0))
+  local function first_size(name, count, other_pool)
+    return (pacing_for(name, count, other_pool):next_size(0))
   end
 
   it("goes as one chunk, up to twice that length, and once", function()
@@ -46,10 +46,7 @@ describe("a map whose task's last list was quick", function()
   it("does not on one worker, or on a pool that can grow", function()
     for _, options in ipairs({ { core = 1 }, { core = 2, max = 4, queue = 2 } }) do
       pacing_for("quick elsewhere", 50):learn(50, 0, 0)
-      local steady = pool
-      pool = testing.pool(options)
-      assert.equal(1, first_size("quick elsewhere", 50))
-      pool = steady
+      assert.equal(1, first_size("quick elsewhere", 50, testing.pool(options)))
       assert.equal(50, first_size("quick elsewhere", 50))
     end
   end)
