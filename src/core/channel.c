@@ -2,6 +2,7 @@
  * completes it. So order is kept, and a rendezvous needs nothing of its own. */
 #include "core/channel.h"
 
+#include "core/courtesy.h"
 #include "core/memory.h"
 
 constexpr int FIRST_RING_SIZE = 16;
@@ -205,8 +206,7 @@ enum channel_result channel_receive(struct channel_case *cases, size_t count,
       option->receiver = &receiver;
       open += take_or_enlist(option);
     }
-    enum wait_result result =
-        open > 0 && !receiver.chosen ? wait_spin_then_sleep(wait) : WAIT_READY;
+    enum wait_result result = open > 0 && !receiver.chosen ? courtesy_wait(wait) : WAIT_READY;
     for (size_t i = 0; i < count; i++) delist(&cases[i]);
     if (receiver.chosen) break;
     if (open == 0) return CHANNEL_CLOSED;

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "core/blocks.h"
+#include "core/courtesy.h"
 #include "core/graph.h"
 #include "core/pool.h"
 #include "core/report.h"
@@ -163,6 +164,7 @@ static bool has_settled(void *context, int64_t elapsed) {
 static bool spin_for(struct future *future, int64_t deadline) {
   struct pool *pool = future->pool;
   if (pool) pool_hurry(pool);
+  if (courtesy_give_way(deadline)) return false;
   uint16_t later = (uint16_t)(futures_made - future->serial);
   int64_t interval = (later < MOST_LEAD ? later : MOST_LEAD) * TINY_TASK;
   if (wait_spin(deadline, has_settled, &(struct spin){future, {.interval = interval}})) return true;

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "core/courtesy.h"
 #include "core/graph.h"
 
 constexpr int MOST_REMEMBERED = 1000;
@@ -23,6 +24,7 @@ static void reset_after_fork() {
   pthread_mutex_init(&registry.lock, nullptr);
   list_init(&registry.pools);
   registry.open_hosts = 0;
+  courtesy_reset_after_fork();
   graph_reset_after_fork();
   report_reset_after_fork();
   timer_reset_after_fork();

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "core/blocks.h"
+#include "core/courtesy.h"
 #include "core/graph.h"
 #include "core/memory.h"
 #include "core/pool.h"
@@ -173,7 +174,7 @@ enum wait_result mailbox_wait(struct mailbox *mailbox, const struct wait *wait) 
     struct sleeper sleeper;
     sleeper_enlist(&sleeper, &mailbox->sleepers);
     latch_open(&mailbox->lock);
-    result = wait_spin_then_sleep(wait);
+    result = courtesy_wait(wait);
     latch_close(&mailbox->lock);
     list_remove(&sleeper.link);
   }

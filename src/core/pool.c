@@ -1,6 +1,7 @@
 /* A pool's life, and the invariants that pool_unlock restores. */
 #include "core/pool.h"
 
+#include "core/courtesy.h"
 #include "core/host.h"
 #include "core/lookout.h"
 #include "core/spinner.h"
@@ -17,6 +18,7 @@ const char *pool_state_name(enum pool_state state) {
 static void destroy(void *object) {
   struct pool *pool = object;
   host_forget_pool(pool);
+  courtesy_forget_pool(pool);
   pool->driver->close_hooks(pool, true);
   object_release(pool->traits.setup);
   object_release(pool->config.handler);

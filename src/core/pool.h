@@ -5,10 +5,10 @@
  *   either of those -> TIDYING   no task and no worker is left
  *   TIDYING -> TERMINATED        `on_terminated` has returned
  *
- * Lock order: registry, pool, inbox, worker, graph, future, then the timer's, the service's or the
- * log's. "Under the pool's lock" means between pool_lock and pool_unlock. That pair takes the inbox
- * too, and on the way out restores every invariant: no task waits while a worker sleeps without a
- * lookout, and no thread waits for something that is already true. */
+ * Lock order: registry or courtesy, pool, inbox, worker, graph, future, then the timer's, the
+ * service's or the log's. "Under the pool's lock" means between pool_lock and pool_unlock. That
+ * pair takes the inbox too, and on the way out restores every invariant: no task waits while a
+ * worker sleeps without a lookout, and no thread waits for something that is already true. */
 #pragma once
 
 #include "core/log.h"
@@ -142,6 +142,7 @@ struct pool { /* NOLINT(clang-analyzer-optin.performance.Padding) */
   struct worker *lookout;
   struct worker *last_starter; /* the worker that took a task last, until it is idle */
   int prompt_runs;             /* for which even on one CPU a task wakes a worker at once */
+  int64_t task_time;           /* that of the worker that came to the inbox last */
   bool brisk;                  /* recent tasks were shorter than waking a worker */
   bool has_news_for_helpers;
   int start_error; /* why the last thread could not be started, or 0 */

@@ -1,6 +1,7 @@
 /* The worker's loop: take a task, run it, and rest when there is none. */
 #include "core/worker.h"
 
+#include "core/courtesy.h"
 #include "core/lookout.h"
 #include "core/spinner.h"
 
@@ -8,6 +9,8 @@
  * cold cache or by the scheduler leaves the pool brisk. */
 constexpr int64_t BRISK_SAVINGS = 16 * BRISK_TASK;
 constexpr int64_t MOST_SAVINGS = 64 * BRISK_TASK;
+
+constexpr int RECENT_TASKS = 8;
 
 /* After a long wait for its last task, a worker spins only as long as a round trip needs. */
 constexpr int64_t LONG_REST = 400 * MICROSECOND;
@@ -53,6 +56,7 @@ static void end_rest(struct worker *worker) {
 static void wake(struct worker *worker) {
   end_rest(worker);
   set_searching(worker, worker->idle);
+  courtesy_note_wake(worker->pool);
   waiter_wake(&worker->waiter);
 }
 
@@ -197,6 +201,7 @@ static void take_stock(struct worker *worker, struct turn *turn, bool brisk) {
   turn->was_lookout = pool->lookout == worker;
   bool saw_nothing_new = turn->was_lookout && turn->last_order == pool->inbox.last_order;
   turn->last_order = pool->inbox.last_order;
+  if (turn->ending.task) pool->task_time = worker->task_time;
   pool->brisk = brisk && !saw_nothing_new;
   if (turn->was_lookout) lookout_review(pool, turn->now);
   if (turn->ending.task && pool->prompt_runs > 0) pool->prompt_runs--;
@@ -236,6 +241,13 @@ static void finish_previous(struct worker *worker, struct turn *turn) {
   turn->ending.task = nullptr;
 }
 
+static void note_task_time(struct worker *worker, int64_t time) {
+  tally_add(&worker->tally.counters[TALLY_BUSY_TIME], (uint64_t)time);
+  worker->task_time += (time - worker->task_time) / RECENT_TASKS;
+  int64_t savings = worker->savings + BRISK_TASK - time;
+  worker->savings = savings > 0 ? earlier(savings, MOST_SAVINGS) : 0;
+}
+
 static void run(struct worker *worker, struct turn *turn) {
   struct task *task = worker->task;
   if (!task) return;
@@ -243,9 +255,7 @@ static void run(struct worker *worker, struct turn *turn) {
   task_perform(task, worker->pool->driver, nullptr, &turn->ending);
   turn->now = turn->ending.time;
   worker->has_garbage = true;
-  tally_add(&worker->tally.counters[TALLY_BUSY_TIME], (uint64_t)(turn->now - started_at));
-  int64_t savings = worker->savings + BRISK_TASK - (turn->now - started_at);
-  worker->savings = savings > 0 ? earlier(savings, MOST_SAVINGS) : 0;
+  note_task_time(worker, turn->now - started_at);
 }
 
 static void trim(struct worker *worker) {

@@ -20,8 +20,9 @@ struct worker {
   void *driver_state;
   uint64_t tasks_run;
   int depth;
-  int64_t savings; /* how much shorter than a wake its recent tasks were */
-  bool worn_out;   /* the driver wants a fresh worker */
+  int64_t task_time; /* the mean of its recent tasks */
+  int64_t savings;   /* how much shorter than a wake its recent tasks were */
+  bool worn_out;     /* the driver wants a fresh worker */
   bool has_garbage;
   int64_t idle_since;
   int64_t trim_delay;
