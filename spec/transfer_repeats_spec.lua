@@ -55,7 +55,7 @@ describe("a function that is sent often", function()
     helpers.seed("turns")
     local targets = { pool, pool:with({ context = { view = 2 } }), testing.pool({ max = 1 }) }
     local readers, setters, values = {}, {}, {}
-    for i = 1, 6 do
+    for i = 1, 12 do
       local value = 0
       readers[i], values[i] =
         function(argument)
@@ -66,8 +66,8 @@ describe("a function that is sent often", function()
       end
     end
     for step = 1, 6000 do
-      local variety = step // 1000 + 1
-      local i, place = math.random(math.min(variety, 6)), math.random(math.min(variety, 3))
+      local variety = step // 500 + 1
+      local i, place = math.random(math.min(variety, #readers)), math.random(math.min(variety, 3))
       local argument = math.random(50) == 1 and {} or step
       if math.random(100) == 1 then
         setters[i](step)

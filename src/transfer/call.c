@@ -187,7 +187,7 @@ static void allow_repeats(lua_State *L, struct codec *codec, const struct headin
 
 static struct precedent *find_repeated(struct codec *codec, const struct heading *heading,
                                        const void *function, bool needs_path) {
-  for (int i = 0; function && i < PRECEDENTS; i++) {
+  for (int i = 0; function && i < PRECEDENTS && codec->precedents[i].envelope; i++) {
     struct precedent *precedent = &codec->precedents[i];
     if (precedent->function != function) continue;
     const struct heading *kept = &precedent->envelope->heading;

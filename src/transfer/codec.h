@@ -7,7 +7,7 @@
 
 #include "core/task.h"
 
-constexpr int PRECEDENTS = 4;
+constexpr int PRECEDENTS = 16;
 
 enum codec_table {
   TABLE_CODE_OF_CLOSURE, /* weak keys */

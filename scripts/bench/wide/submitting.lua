@@ -23,6 +23,34 @@ compare(
 )
 compare("a view with a name", measure.batch(pool:with({ name = "named" }), COUNT, increment))
 compare("a priority", measure.batch(pool:with({ priority = 1 }), COUNT, increment))
+
+local futures, functions, views = {}, {}, {}
+for i = 1, 8 do
+  functions[i] = assert(load(("return function(x) return x + %d end"):format(i)))()
+  views[i] = pool:with({ priority = i })
+end
+compare("eight functions in turn", function()
+  for i = 1, COUNT do
+    futures[i] = pool:submit(functions[i % 8 + 1], i)
+  end
+  rows.get_each(futures)
+end, function(i)
+  return functions[i % 8 + 1](i)
+end)
+rows.compare_whole("eight priorities in turn", function()
+  for i = 1, COUNT do
+    futures[i] = views[i % 8 + 1]:submit(increment, i)
+  end
+  rows.get_each(futures)
+end, function()
+  local ranks = measure.list(COUNT, function(i)
+    return i % 8 * COUNT + i
+  end)
+  table.sort(ranks)
+  for i = 1, COUNT do
+    increment(ranks[i])
+  end
+end, COUNT)
 compare("a context", measure.batch(pool:with({ context = { request = 7 } }), COUNT, increment))
 compare("a time limit", measure.batch(pool:with({ time_limit = 60 }), COUNT, increment))
 compare_pool("before and after hooks", { core = 2, before = nothing, after = nothing }, function(i)
@@ -59,7 +87,6 @@ compare("execute", function()
   end
   pool:wait_idle()
 end)
-local futures = {}
 compare("try_submit", function()
   for i = 1, COUNT do
     futures[i] = pool:try_submit(increment, i)
