@@ -16,6 +16,20 @@ describe("abort", function()
     assert.same({ 2, 1 }, { pool:stats().submitted, pool:stats().rejected })
   end)
 
+  it("gives the refused submit as the origin, in a task and through a handler too", function()
+    local full = pools.full("abort")
+    local function refusal(pool)
+      local line = debug.getinfo(1, "l").currentline + 1
+      local _, err = pcall(pool.submit, pool, pools.echo)
+      return tonumber(err.origin:match(":(%d+)$")) - line
+    end
+    local forwarding = pools.full(function(task)
+      task:forward(full)
+    end)
+    assert.same({ 0, 0 }, { refusal(full), refusal(forwarding) })
+    assert.resolves_to(testing.pool():submit(refusal, full), 0)
+  end)
+
   it("raises from execute and invoke too, and reports nothing more", function()
     local pool = pools.full("abort")
     assert.equal(

@@ -55,12 +55,16 @@ static void make(lua_State *L, const struct codec *codec, enum failure_kind kind
   error_set_origin(L, &task->future.origin);
 }
 
-void error_make(lua_State *L, const struct codec *codec, enum failure_kind kind) {
+void error_make_from(lua_State *L, const struct codec *codec, enum failure_kind kind,
+                     const struct origin *origin) {
   make(L, codec, kind, codec->task ? 0 : -1);
-  if (codec->task) return;
-  struct origin origin;
-  find_origin(L, &origin);
-  error_set_origin(L, &origin);
+  error_set_origin(L, origin);
+}
+
+void error_make(lua_State *L, const struct codec *codec, enum failure_kind kind) {
+  struct origin origin = {};
+  if (!codec->task) find_origin(L, &origin);
+  error_make_from(L, codec, kind, &origin);
 }
 
 void error_raise(lua_State *L, const struct codec *codec, enum failure_kind kind,

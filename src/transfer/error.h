@@ -8,6 +8,8 @@ bool error_test(lua_State *L, const struct codec *codec, int index);
 
 /* Replaces the message on top with an error object that says where it was made. */
 void error_make(lua_State *L, const struct codec *codec, enum failure_kind kind);
+void error_make_from(lua_State *L, const struct codec *codec, enum failure_kind kind,
+                     const struct origin *origin);
 [[noreturn]] void error_raise(lua_State *L, const struct codec *codec, enum failure_kind kind,
                               const char *format, ...);
 
