@@ -40,10 +40,13 @@ struct backlog {
   size_t length; /* 0 unless it needs a worker that is not up yet, and with that every CPU */
 };
 
+static size_t waiting_tasks(const struct pool *pool) {
+  return pool->queue.length + atomic_load_explicit(&pool->inbox.length, memory_order_relaxed);
+}
+
 static struct backlog backlog_of(struct pool *pool) {
   latch_close(&pool->lock);
-  size_t length =
-      pool->queue.length + atomic_load_explicit(&pool->inbox.length, memory_order_relaxed);
+  size_t length = waiting_tasks(pool);
   size_t idle = (size_t)pool->idle;
   size_t needed = length < idle ? length : idle;
   bool needs_wake = needed > (pool->spinner != nullptr);
@@ -82,6 +85,26 @@ bool courtesy_give_way(int64_t deadline) {
   return give_way(deadline);
 }
 
+static bool relies_on_lookout(struct pool *pool) {
+  latch_close(&pool->lock);
+  bool relies = pool->lookout && waiting_tasks(pool) > 0;
+  latch_open(&pool->lock);
+  return relies;
+}
+
+void courtesy_demand_workers(int64_t deadline) {
+  if (platform_stamp() >= deadline) return;
+  latch_close(&latest.latch);
+  struct pool *pool = latest.pool;
+  bool demands = pool && relies_on_lookout(pool) && object_try_retain(pool);
+  latch_open(&latest.latch);
+  if (!demands) return;
+  pool_demand_result(pool);
+  object_release(pool);
+}
+
 enum wait_result courtesy_wait(const struct wait *wait) {
-  return (courtesy_give_way(wait->deadline) ? wait_sleep : wait_spin_then_sleep)(wait);
+  bool is_woken = !courtesy_give_way(wait->deadline) && wait_spin_until_woken(wait->deadline);
+  if (!is_woken) courtesy_demand_workers(wait->deadline);
+  return wait_sleep(wait);
 }

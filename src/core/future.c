@@ -168,6 +168,7 @@ static bool spin_for(struct future *future, int64_t deadline) {
   uint16_t later = (uint16_t)(futures_made - future->serial);
   int64_t interval = (later < MOST_LEAD ? later : MOST_LEAD) * TINY_TASK;
   if (wait_spin(deadline, has_settled, &(struct spin){future, {.interval = interval}})) return true;
+  if (!pool) courtesy_demand_workers(deadline);
   if (pool && future_status(future) == FUTURE_PENDING) pool_demand_result(pool);
   return false;
 }

@@ -96,8 +96,12 @@ static bool is_woken(void *waiter, int64_t) {
   return atomic_load(&((struct waiter *)waiter)->state) == WOKEN;
 }
 
+bool wait_spin_until_woken(int64_t deadline) {
+  return wait_spin(deadline, is_woken, waiter_current());
+}
+
 enum wait_result wait_spin_then_sleep(const struct wait *wait) {
-  wait_spin(wait->deadline, is_woken, waiter_current());
+  wait_spin_until_woken(wait->deadline);
   return wait_sleep(wait);
 }
 

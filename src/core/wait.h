@@ -76,7 +76,8 @@ static inline bool is_time_to_look(struct looks *looks, int64_t elapsed) {
   return true;
 }
 
-/* wait_sleep, after a spin on the thread's own wake. */
+/* A spin on the thread's own wake, which it leaves for wait_sleep to find; and the two in turn. */
+bool wait_spin_until_woken(int64_t deadline);
 enum wait_result wait_spin_then_sleep(const struct wait *wait);
 
 void sleeper_enlist(struct sleeper *sleeper, struct link *list);
