@@ -5,6 +5,7 @@ local SECTIONS = {
   "peers",
   "footprint",
   "waiting",
+  "batches",
   "transfer",
   "many",
   "interruption",

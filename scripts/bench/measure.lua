@@ -23,6 +23,17 @@ function measure.once(action, ...)
   return luapool.now() - began
 end
 
+---@param seconds number
+---@return number now
+function measure.compute_for(seconds)
+  local now = luapool.now()
+  local stop_at = now + seconds
+  while now < stop_at do
+    now = luapool.now()
+  end
+  return now
+end
+
 ---Repeats for a while, and charges the action for collecting what it left.
 ---@param action function
 ---@param seconds number

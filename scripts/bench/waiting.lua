@@ -55,10 +55,7 @@ local TRIPS = {
 local function mean_time(pool, trip, pause)
   local stop_at, total, count = luapool.now() + SAMPLE_SECONDS, 0, 0
   repeat
-    local began, resume_at = luapool.now(), luapool.now() + pause
-    while began < resume_at do
-      began = luapool.now()
-    end
+    local began = measure.compute_for(pause)
     assert(trip(pool) == 2)
     total, count = total + luapool.now() - began, count + 1
   until began >= stop_at
@@ -80,17 +77,33 @@ local function time_trips(beside_long_task)
   return times
 end
 
+---After enough short tasks for the pool to leave a worker asleep, and then one that is not short.
+---@return number[] seconds for each trip
+local function time_surprises()
+  local pool <close> = luapool.fixed(2)
+  return measure.in_turns(TRIPS, 5 * ROUNDS, function(trip)
+    for _ = 1, 1500 do
+      pool:invoke(increment, 1)
+    end
+    local long = pool:submit(luapool.sleep, 0.001)
+    local seconds = measure.once(trip[2], pool)
+    long:get()
+    return seconds
+  end)
+end
+
 if arg[1] == "alone" then
   return print(table.concat(time_trips(), " "))
 end
-local plain, beside = time_trips(), time_trips(true)
+local plain, beside, surprised = time_trips(), time_trips(true), time_surprises()
 local next_alone = measure.shell(("taskset -c 0 %s %s alone"):format(arg[-1], arg[0])):gmatch("%S+")
 for i, trip in ipairs(TRIPS) do
   measure.report(
     trip[1],
-    ("%s; beside a long task %s; on one CPU %s"):format(
+    ("%s; beside a long task %s; as that starts %s; on one CPU %s"):format(
       measure.time(plain[i]),
       measure.time(beside[i]),
+      measure.time(surprised[i]),
       measure.time(assert(tonumber(next_alone())))
     )
   )
