@@ -80,7 +80,7 @@ static void nap(int64_t deadline) {
 
 bool courtesy_give_way(int64_t deadline) {
   int64_t now = platform_stamp();
-  if (now < next_look || !wait_may_spin()) return false;
+  if (now < next_look || now >= deadline || !wait_may_spin()) return false;
   next_look = now + TIME_BETWEEN_LOOKS;
   return give_way(deadline);
 }
