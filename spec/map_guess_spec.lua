@@ -6,7 +6,7 @@ local testing = require("luapool.busted")
 
 local range = helpers.range
 
-describe("a map whose task's last list was brief", function()
+describe("a map whose task's last list was quick", function()
   local pool
 
   before_each(function()
@@ -23,42 +23,20 @@ describe("a map whose task's last list was brief", function()
     return task
   end
 
-  local function as_brief(task, count)
-    pacing_for(select(2, core.seal(task, "the task")), count):learn(count, 0.002 / count, 0)
-    return task
-  end
-
   local function first_size(name, count, other_pool)
     return (pacing_for(name, count, other_pool):next_size(0))
   end
 
-  it("goes as one chunk if that was quick, up to twice that length, and once", function()
+  it("goes as one chunk, up to twice that length, and once", function()
     pacing_for("quick", 50):learn(50, 1e-7, 1e-6)
     assert.same({ 100, 1 }, { first_size("quick", 100), first_size("quick", 100) })
     pacing_for("quick", 50):learn(50, 1e-7, 1e-6)
     assert.equal(1, first_size("quick", 101))
   end)
 
-  it("otherwise goes as chunks of at most half a millisecond, as many for each worker", function()
-    for _, case in ipairs({ { 2e-4, 50, 25 }, { 9e-4, 100, 25 }, { 2.9e-3, 48, 8 } }) do
-      local seconds, count, size = table.unpack(case)
-      pacing_for("brief", 50):learn(50, seconds / 100, seconds / 2)
-      assert.same({ size, true }, { pacing_for("brief", count):next_size(0) })
-      assert.equal(1, first_size("brief", count))
-    end
-  end)
-
-  it("starts an imap with single items, unless one chunk will do", function()
-    local lazy = { name = "lazy", copy_seconds = 0, is_lazy = true }
-    for seconds, size in pairs({ [1e-6] = 50, [1e-3] = 1 }) do
-      pacing_for("lazy", 50):learn(50, 0, seconds)
-      assert.equal(size, (Pacing.new(pool, {}, {}, 50, lazy):next_size(0)))
-    end
-  end)
-
   it("does not after a list that was slow to run, slow to copy or unfinished", function()
-    pacing_for("slow to run", 50):learn(50, 2e-4, 0)
-    pacing_for("slow to copy", 50):learn(50, 0, 1e-2)
+    pacing_for("slow to run", 50):learn(50, 1e-5, 0)
+    pacing_for("slow to copy", 50):learn(50, 0, 1e-3)
     pacing_for("unfinished", 50):learn(49, 0, 0)
     for _, name in ipairs({ "slow to run", "slow to copy", "unfinished" }) do
       assert.equal(1, first_size(name, 50), name)
@@ -80,68 +58,60 @@ describe("a map whose task's last list was brief", function()
     assert.same({ 1, 2 }, { first_size("task 1", 2), first_size("task 1000", 2) })
   end)
 
-  -- The last is the item with which the second worker starts, in a list of 100.
-  for _, case in ipairs({ { "quick", as_quick, 2 }, { "brief", as_brief, 26 } }) do
-    local kind, as_known, second = table.unpack(case)
-
-    it(
-      kind .. ": still runs slow items side by side and in order, reading and running each once",
-      function()
-        local arrived, both_here, reads = luapool.counter(), luapool.promise(), 0
-        local task = as_known(function(x)
-          local turn = arrived:add()
-          if turn == 2 then
-            both_here:resolve()
-          end
-          both_here:get(helpers.PATIENCE)
-          return { x, turn }
-        end, 100)
-        local proxy = setmetatable({ n = 100 }, {
-          __index = function(_, index)
-            reads = reads + 1
-            return index
-          end,
-        })
-        local results = pool:map(task, proxy)
-        for i = 1, 100 do
-          assert.equal(i, results[i][1])
-        end
-        assert.same({ 3, 100, 100 }, { results[1][2] + results[second][2], reads, arrived:get() })
+  it("still runs slow items side by side and in order, reading and running each once", function()
+    local arrived, both_here, reads = luapool.counter(), luapool.promise(), 0
+    local task = as_quick(function(x)
+      local turn = arrived:add()
+      if turn == 2 then
+        both_here:resolve()
       end
-    )
+      both_here:get(helpers.PATIENCE)
+      return { x, turn }
+    end, 100)
+    local proxy = setmetatable({ n = 100 }, {
+      __index = function(_, index)
+        reads = reads + 1
+        return index
+      end,
+    })
+    local results = pool:map(task, proxy)
+    for i = 1, 100 do
+      assert.equal(i, results[i][1])
+    end
+    assert.same({ 3, 100, 100 }, { results[1][2] + results[2][2], reads, arrived:get() })
+  end)
 
-    it(kind .. ": shares out slow items that follow a quick one", function()
-      local third_began = luapool.promise()
-      local task = as_known(function(x)
-        if x == 3 then
-          third_began:resolve()
-        end
-        return x ~= 2 or third_began:wait(helpers.PATIENCE)
-      end, 100)
-      assert.is_true(pool:map(task, range(100))[2])
-    end)
-
-    it(kind .. ": gives the same results and errors wherever it turns slow", function()
-      helpers.seed("guess")
-      for _ = 1, 40 do
-        local count, runs = math.random(2, 120), luapool.counter()
-        local slow, window, yielded = math.random(count), math.random(count // 2, 2 * count), 0
-        local function task(x)
-          runs:add()
-          luapool.sleep(x == slow and 0.003 or 0)
-          return x % 7 ~= 0 and x or error("a multiple of seven")
-        end
-        local results, errors = pool:map(as_known(task, count), range(count), { keep_going = true })
-        local options = { keep_going = true, window = window }
-        for index, value, err in pool:imap(as_known(task, count), range(count), options) do
-          assert.is_true(runs:get() - count - yielded <= window)
-          yielded = yielded + 1
-          local wanted = index % 7 ~= 0 and { yielded, index } or { yielded, nil, index }
-          assert.same(wanted, { index, value, err and err.index })
-          assert.same(wanted, { index, results[index], errors[index] and errors[index].index })
-        end
-        assert.same({ count, 2 * count }, { yielded, runs:get() })
+  it("shares out slow items that follow a quick one", function()
+    local third_began = luapool.promise()
+    local task = as_quick(function(x)
+      if x == 3 then
+        third_began:resolve()
       end
-    end)
-  end
+      return x ~= 2 or third_began:wait(helpers.PATIENCE)
+    end, 100)
+    assert.is_true(pool:map(task, range(100))[2])
+  end)
+
+  it("gives the same results and errors wherever it turns slow", function()
+    helpers.seed("guess")
+    for _ = 1, 40 do
+      local count, runs = math.random(2, 120), luapool.counter()
+      local slow, window, yielded = math.random(count), math.random(count // 2, 2 * count), 0
+      local function task(x)
+        runs:add()
+        luapool.sleep(x == slow and 0.003 or 0)
+        return x % 7 ~= 0 and x or error("a multiple of seven")
+      end
+      local results, errors = pool:map(as_quick(task, count), range(count), { keep_going = true })
+      local options = { keep_going = true, window = window }
+      for index, value, err in pool:imap(as_quick(task, count), range(count), options) do
+        assert.is_true(runs:get() - count - yielded <= window)
+        yielded = yielded + 1
+        local wanted = index % 7 ~= 0 and { yielded, index } or { yielded, nil, index }
+        assert.same(wanted, { index, value, err and err.index })
+        assert.same(wanted, { index, results[index], errors[index] and errors[index].index })
+      end
+      assert.same({ count, 2 * count }, { yielded, runs:get() })
+    end
+  end)
 end)

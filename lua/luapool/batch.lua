@@ -50,14 +50,14 @@ Batch.__index = Batch
 ---@param task luapool.Task
 ---@param pool luapool.Pool
 ---@return luapool.Share
----@return luapool.SealedTask
+---@return { name: string, copy_seconds: number }
 local function seal_task(call, task, pool)
   local name = type(task) ~= "function" and check.on_behalf_of(call, core.describe_task, task)
   local began = core.now()
   local sealed, label = core.seal(task, "the task", pool)
   local seconds = core.now() - began
   name = label or (name or core.describe_task(task)):sub(1, 200)
-  return sealed, { name = name, copy_seconds = seconds, is_lazy = call == "imap" }
+  return sealed, { name = name, copy_seconds = seconds }
 end
 
 ---A map is over before the program can change what its task names, so the task travels with each
@@ -81,8 +81,8 @@ function Batch.new(call, target, task, source, options)
     pacing = Pacing.new(pool, settings or NO_SETTINGS, options, source.total, known),
     lulls = 0,
     target = target,
-    task = known.is_lazy and sealed or task,
-    is_lazy = known.is_lazy,
+    task = call == "imap" and sealed or task,
+    is_lazy = call == "imap",
     keep_going = options.keep_going,
     source = source,
     outstanding = 0,
@@ -235,7 +235,7 @@ end
 function Batch:wait()
   local recallable = recall.candidates(self)
   local can_widen = self.pacing:can_widen() and not self.source.is_exhausted
-  local timeout = #recallable > 0 and recall.patience(self.lulls, recallable)
+  local timeout = #recallable > 0 and recall.patience(self.lulls)
     or can_widen and LULL_SECONDS
     or nil
   if (core.worker() and self:help()) or self.mailbox:wait(timeout) > 0 then

@@ -18,19 +18,11 @@ local SHORTEST_SECONDS = 0.0005
 
 -- A list that took no longer, apart from what any chunk costs, was not worth sharing out.
 local QUICK_SECONDS, SECONDS_OF_ANY_CHUNK = 0.0001, 0.00001
+local MOST_QUICK_TASKS = 256
 
--- A list that took no longer lost much of its time to sending its first items alone.
-local BRIEF_SECONDS = 0.005
-local MOST_BRIEF_TASKS = 256
-
----The last list of each task, if that was brief.
----@type table<string, { length: integer, seconds: number }|false>
-local brief_lists, brief_count = {}, 0
-
----@class luapool.SealedTask
----@field name string
----@field copy_seconds number
----@field is_lazy boolean? its results are wanted one by one, as in imap
+---For tasks whose last list was quick, its length.
+---@type table<string, integer>
+local quick_lengths, quick_count = {}, 0
 
 ---@class luapool.Pacing
 ---@field workers integer that the pool may have
@@ -40,7 +32,7 @@ local brief_lists, brief_count = {}, 0
 ---@field fixed_size integer?
 ---@field least_seconds number for a chunk to be worth the copy of its task
 ---@field can_recall boolean whether the submitter is free to take items back from a chunk
----@field task luapool.SealedTask
+---@field task_name string
 ---@field timed_items integer
 ---@field timed_seconds number
 ---@field size integer? by measured time
@@ -52,7 +44,7 @@ Pacing.__index = Pacing
 ---@param settings luapool.TaskOptions
 ---@param options luapool.MapOptions
 ---@param total integer? unknown for an iterator
----@param task luapool.SealedTask
+---@param task { name: string, copy_seconds: number }
 ---@return luapool.Pacing
 function Pacing.new(pool, settings, options, total, task)
   local least, most, limits_memory = core.limits(pool)
@@ -72,7 +64,7 @@ function Pacing.new(pool, settings, options, total, task)
     window = options.window or math.huge,
     fixed_size = fixed_size,
     least_seconds = 10 * task.copy_seconds,
-    task = task,
+    task_name = task.name,
     timed_items = 0,
     timed_seconds = 0,
     can_recall = is_steady and total ~= nil and not fixed_size,
@@ -100,35 +92,24 @@ function Pacing:most_held()
   return self.window < math.huge and math.huge or 2 * self.width + 2
 end
 
----Sizes the first chunks by the task's last list, so that each worker gets as many. Only a list that
----proves brief allows another guess.
----@return boolean is_one_chunk
+---Whether the list is to go as one chunk. Only a list that proves quick allows another guess.
+---@return boolean
 function Pacing:guess()
-  local last, total = self.can_recall and brief_lists[self.task.name], self.total
-  if last then
-    brief_lists[self.task.name] = false
+  local length = self.can_recall and quick_lengths[self.task_name] or 0
+  if length > 0 then
+    quick_lengths[self.task_name] = 0
   end
-  if not last or total > 2 * last.length then
-    return false
-  elseif last.seconds < QUICK_SECONDS then
-    return total <= self.window
-  elseif self.task.is_lazy then -- recalls from several chunks would hold back its early items
-    return false
-  end
-  local seconds_per_worker = last.seconds * total / last.length / self.width
-  local chunks = self.width * math.ceil(seconds_per_worker / SHORTEST_SECONDS)
-  self.size, self.least_size = 1, math.ceil(total / chunks)
-  return false
+  return length > 0 and self.total <= math.min(2 * length, self.window)
 end
 
-function Pacing:remember_as_brief()
-  if brief_lists[self.task.name] == nil then
-    if brief_count == MOST_BRIEF_TASKS then
-      brief_lists, brief_count = {}, 0
+function Pacing:remember_as_quick()
+  if not quick_lengths[self.task_name] then
+    if quick_count == MOST_QUICK_TASKS then
+      quick_lengths, quick_count = {}, 0
     end
-    brief_count = brief_count + 1
+    quick_count = quick_count + 1
   end
-  brief_lists[self.task.name] = { length = self.total, seconds = self.timed_seconds }
+  quick_lengths[self.task_name] = self.total
 end
 
 ---Chunks shrink towards the end of a list, so that dear items there are shared out too. Where that
@@ -181,8 +162,8 @@ function Pacing:learn(count, seconds_per_item, sending_seconds)
   self.timed_seconds = self.timed_seconds + (spent > 0 and spent or 0)
   if self.timed_items ~= self.total then
     self:resize(count, seconds_per_item, sending_seconds)
-  elseif self.can_recall and self.timed_seconds < BRIEF_SECONDS then
-    self:remember_as_brief()
+  elseif self.can_recall and self.timed_seconds < QUICK_SECONDS then
+    self:remember_as_quick()
   end
 end
 

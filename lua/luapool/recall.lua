@@ -6,21 +6,11 @@ local recall = {}
 
 local SHORTEST_PATIENCE, LONGEST_PATIENCE = 0.001, 0.016
 
--- A recall copies the items again, and their worker may still be busy with the first copy. Sending
--- that took longer than the bound has probably waited for room.
-local PATIENCE_PER_SENDING, LONGEST_SENDING = 4, 0.05
-
 ---How long to wait for a chunk to finish first. It grows while they only sit in the queue.
 ---@param lulls integer
----@param flights luapool.Flight[]
 ---@return number seconds
-function recall.patience(lulls, flights)
-  local seconds = math.min(SHORTEST_PATIENCE * 2 ^ lulls, LONGEST_PATIENCE)
-  for _, flight in ipairs(flights) do
-    local sending_seconds = math.min(flight.sending_seconds, LONGEST_SENDING)
-    seconds = math.max(seconds, PATIENCE_PER_SENDING * sending_seconds)
-  end
-  return seconds
+function recall.patience(lulls)
+  return math.min(SHORTEST_PATIENCE * 2 ^ lulls, LONGEST_PATIENCE)
 end
 
 ---@param batch luapool.Batch

@@ -15,7 +15,8 @@ void courtesy_reset_after_fork();
  * Linux puts a woken thread on an idle CPU if there is one, and otherwise mostly where it last ran.
  * While a waiter spins, its CPU is not idle. The last worker that a batch needs then lands behind
  * another, and a batch of a few milliseconds is over before anything moves it. So this comes before
- * a spin. It may nap, which no wake cuts short, and returns whether to leave the spin out. */
+ * a spin. Unless the wait only polls, it may nap, which no wake cuts short. It returns whether to
+ * leave the spin out. */
 bool courtesy_give_way(int64_t deadline);
 
 /* Comes before a sleep: wakes workers for tasks that would otherwise wait for the lookout. */
