@@ -64,6 +64,9 @@ static struct backlog latest_backlog() {
   return backlog;
 }
 
+/* Not by the stamp, which can lag behind the clock that gave the deadline. */
+static bool only_polls(int64_t deadline) { return deadline != NEVER && platform_now() >= deadline; }
+
 static void nap(int64_t deadline) {
   atomic_uint unknown_to_wakers = 0;
   int64_t end = platform_now() + NAP;
@@ -80,7 +83,7 @@ static void nap(int64_t deadline) {
 
 bool courtesy_give_way(int64_t deadline) {
   int64_t now = platform_stamp();
-  if (now < next_look || now >= deadline || !wait_may_spin()) return false;
+  if (now < next_look || !wait_may_spin() || only_polls(deadline)) return false;
   next_look = now + TIME_BETWEEN_LOOKS;
   return give_way(deadline);
 }
@@ -93,7 +96,7 @@ static bool relies_on_lookout(struct pool *pool) {
 }
 
 void courtesy_demand_workers(int64_t deadline) {
-  if (platform_stamp() >= deadline) return;
+  if (only_polls(deadline)) return;
   latch_close(&latest.latch);
   struct pool *pool = latest.pool;
   bool demands = pool && relies_on_lookout(pool) && object_try_retain(pool);
