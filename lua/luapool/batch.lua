@@ -169,17 +169,14 @@ function Batch:has_results_to_show()
 end
 
 function Batch:fill()
-  local pacing = self.pacing
-  while not (self.is_stopped or self.source.is_exhausted) do
-    local size, is_recallable = pacing:next_size(self.source.taken)
-    if
-      self.held >= pacing:most_held()
-      or self.outstanding + size > pacing.window
-      or self:has_results_to_show()
-    then
+  local pacing, source = self.pacing, self.source
+  local most_held = pacing:most_held()
+  while not (self.is_stopped or source.is_exhausted) and self.held < most_held do
+    local size, is_recallable = pacing:next_size(source.taken)
+    if self.outstanding + size > pacing.window or self:has_results_to_show() then
       return
     end
-    local items, source_error = self.source:take(size)
+    local items, source_error = source:take(size)
     self:send(items, is_recallable)
     if source_error then
       self:land_failure(items.first + items.count, source_error, true)
@@ -253,7 +250,7 @@ end
 ---@param timeout? number
 ---@return luapool.Chunk?
 function Batch:take(timeout)
-  local landed = table.remove(self.landed, 1)
+  local landed = self.landed[1] and table.remove(self.landed, 1)
   while not landed and next(self.flying) do
     local first = self.mailbox:take()
     local flying = self.flying[first]

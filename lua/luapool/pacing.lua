@@ -1,6 +1,8 @@
 --- How many items go into each chunk of a map, from the times that earlier chunks took.
 local core = require("luapool.core")
 
+local max, min = math.max, math.min
+
 local LARGEST_GIVEN_CHUNK = 100000 -- items travel on the Lua stack
 local MOST_WORKERS = 1024
 
@@ -48,12 +50,13 @@ Pacing.__index = Pacing
 ---@return luapool.Pacing
 function Pacing.new(pool, settings, options, total, task)
   local least, most, limits_memory = core.limits(pool)
-  local workers = math.min(most, MOST_WORKERS)
-  local width = math.min(workers, math.max(least, 1))
+  local workers = min(most, MOST_WORKERS)
+  local width = min(workers, max(least, 1))
   -- A limit stops a whole task, so each item has to be one.
   local is_limited = limits_memory or (settings.time_limit or math.huge) < math.huge
+  local window = options.window or math.huge
   local fixed_size = is_limited and 1
-    or options.chunk and math.min(options.chunk, LARGEST_GIVEN_CHUNK)
+    or options.chunk and math.tointeger(min(options.chunk, LARGEST_GIVEN_CHUNK, window))
   -- One worker keeps the items' order, and a pool that grows needs to see many chunks. A worker
   -- may be running one of them itself.
   local is_steady = width == workers and width > 1 and not core.worker()
@@ -61,7 +64,7 @@ function Pacing.new(pool, settings, options, total, task)
     workers = workers,
     width = width,
     total = total,
-    window = options.window or math.huge,
+    window = window,
     fixed_size = fixed_size,
     least_seconds = 10 * task.copy_seconds,
     task_name = task.name,
@@ -77,7 +80,7 @@ function Pacing:can_widen()
 end
 
 function Pacing:widen()
-  self.width = math.min(self.workers, 2 * self.width)
+  self.width = min(self.workers, 2 * self.width)
 end
 
 ---A chunk takes at most one of so many parts of what is left of a list.
@@ -99,7 +102,7 @@ function Pacing:guess()
   if length > 0 then
     quick_lengths[self.task_name] = 0
   end
-  return length > 0 and self.total <= math.min(2 * length, self.window)
+  return length > 0 and self.total <= min(2 * length, self.window)
 end
 
 function Pacing:remember_as_quick()
@@ -122,13 +125,13 @@ function Pacing:next_size(taken)
     return self.total, true
   end
   if self.fixed_size or not self.size then
-    return math.tointeger(math.min(self.fixed_size or 1, self.window)) or 1
+    return self.fixed_size or 1
   end
   local total, width = self.total, self.width
-  local most = math.tointeger(math.min(self.window, 1 << 30) // (2 * width))
+  local most = math.tointeger(min(self.window, 1 << 30) // (2 * width))
   local share = total and (total - taken) // self:shares() or self.size
-  local size = math.max(1, math.min(self.size, share, most))
-  local least = self.can_recall and math.min(self.least_size, (total + width - 1) // width, most)
+  local size = max(1, min(self.size, share, most))
+  local least = self.can_recall and min(self.least_size, (total + width - 1) // width, most)
   if least and least > size then
     return least, true
   end
@@ -140,7 +143,7 @@ end
 ---@return integer
 function Pacing:fitting(seconds, seconds_per_item)
   local largest = self.total and LARGEST_CHUNK_OF_LIST or LARGEST_CHUNK_OF_ITERATOR
-  return math.floor(math.max(1, math.min(seconds / (seconds_per_item + 1e-9), largest)))
+  return math.floor(max(1, min(seconds / (seconds_per_item + 1e-9), largest)))
 end
 
 ---@param count integer
@@ -148,8 +151,8 @@ end
 ---@param sending_seconds number
 function Pacing:resize(count, seconds_per_item, sending_seconds)
   local seconds = self:can_widen() and CHUNK_SECONDS_WHILE_GROWING or CHUNK_SECONDS
-  local grown = math.max(self.size or 1, 4 * count)
-  self.size = math.min(grown, self:fitting(math.max(seconds, self.least_seconds), seconds_per_item))
+  local grown = max(self.size or 1, 4 * count)
+  self.size = min(grown, self:fitting(max(seconds, self.least_seconds), seconds_per_item))
   self.least_size = self:fitting(SHORTEST_SECONDS, seconds_per_item + sending_seconds / count)
 end
 
@@ -157,6 +160,9 @@ end
 ---@param seconds_per_item number in the worker
 ---@param sending_seconds number for the whole chunk
 function Pacing:learn(count, seconds_per_item, sending_seconds)
+  if self.fixed_size then
+    return
+  end
   local spent = count * seconds_per_item + sending_seconds - SECONDS_OF_ANY_CHUNK
   self.timed_items = self.timed_items + count
   self.timed_seconds = self.timed_seconds + (spent > 0 and spent or 0)
