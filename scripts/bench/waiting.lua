@@ -6,6 +6,7 @@ local ROUNDS, SAMPLE_SECONDS = 9, 0.02
 local LONGER_THAN_A_SPIN = 0.0001
 
 local channel = luapool.channel()
+local other <close> = luapool.fixed(2)
 
 local function increment(x)
   return x + 1
@@ -23,6 +24,12 @@ local TRIPS = {
     "a stage",
     function(pool)
       return pool:submit(increment, 0):and_then(increment):get()
+    end,
+  },
+  {
+    "a stage on another pool",
+    function(pool)
+      return pool:submit(increment, 0):and_then(increment, other):get()
     end,
   },
   {

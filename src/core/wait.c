@@ -8,12 +8,17 @@ constexpr int64_t SPIN_TIME = 50 * MICROSECOND;
 constexpr int64_t SPIN_TIME_BEFORE_YIELD = 4 * MICROSECOND;
 constexpr int POLLS_PER_CLOCK_READ = 8;
 
+/* A yield that takes a time between these has let another spinning thread have its turn. */
+constexpr int64_t SHORTEST_TURN = 3 * MICROSECOND / 2;
+constexpr int64_t LONGEST_TURN = 20 * MICROSECOND;
+
 /* A signal ends a sleep at once; this bounds the delay when it comes just before one. */
 constexpr int64_t POLL_INTERVAL = 100 * MILLISECOND;
 
 static thread_local struct waiter own_waiter;
 static thread_local struct waiter *adopted_waiter;
 static thread_local struct wakes *postponed;
+static thread_local bool takes_turns;
 static atomic_int cpu_count;
 
 struct waiter *waiter_current() { return adopted_waiter ? adopted_waiter : &own_waiter; }
@@ -78,6 +83,14 @@ int wait_cpu_count() { return atomic_load_explicit(&cpu_count, memory_order_rela
 
 bool wait_may_spin() { return wait_cpu_count() > 1; }
 
+/* The spinners of two pools can end up on one CPU. A submitter that took turns too would make more
+ * of its round trips from its worker's CPU, where they are slow. */
+static void yield(int64_t now) {
+  sched_yield();
+  int64_t time = adopted_waiter ? platform_now() - now : 0;
+  takes_turns = time > SHORTEST_TURN && time < LONGEST_TURN;
+}
+
 bool wait_spin(int64_t deadline, bool (*is_ready)(void *context, int64_t elapsed), void *context) {
   if (!wait_may_spin()) return false;
   int64_t start = platform_now();
@@ -87,7 +100,7 @@ bool wait_spin(int64_t deadline, bool (*is_ready)(void *context, int64_t elapsed
       platform_relax();
     }
     /* By now the other thread may be waiting for this very CPU. */
-    if (now - start > SPIN_TIME_BEFORE_YIELD) sched_yield();
+    if (takes_turns || now - start > SPIN_TIME_BEFORE_YIELD) yield(now);
   }
   return false;
 }

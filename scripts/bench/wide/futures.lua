@@ -92,6 +92,10 @@ end, function()
   return debug.traceback("failed")
 end, 20)
 
+local limited, items = pool:with({ time_limit = 60 }), measure.list(COUNT)
+compare("an item of map, with a time limit", function()
+  assert(limited:map(increment, items)[COUNT] == COUNT + 1)
+end)
 for _, count in ipairs({ 100, 10000 }) do
   local list = measure.list(count)
   compare(("an item of map, among %d"):format(count), function()
