@@ -115,7 +115,7 @@ static enum channel_result wait_to_send(struct channel *channel, struct message 
   sleeper_enlist(&sender.sleeper, &channel->senders);
   while (result == WAIT_READY && !sender.delivered && !channel->closed) {
     latch_open(&channel->lock);
-    result = wait_spin_then_sleep(wait);
+    result = courtesy_wait(wait);
     latch_close(&channel->lock);
   }
   list_remove(&sender.sleeper.link);

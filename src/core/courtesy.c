@@ -40,13 +40,9 @@ struct backlog {
   size_t length; /* 0 unless it needs a worker that is not up yet, and with that every CPU */
 };
 
-static size_t waiting_tasks(const struct pool *pool) {
-  return pool->queue.length + atomic_load_explicit(&pool->inbox.length, memory_order_relaxed);
-}
-
 static struct backlog backlog_of(struct pool *pool) {
   latch_close(&pool->lock);
-  size_t length = waiting_tasks(pool);
+  size_t length = pool_waiting_tasks(pool);
   size_t idle = (size_t)pool->idle;
   size_t needed = length < idle ? length : idle;
   bool needs_wake = needed > (pool->spinner != nullptr);
@@ -64,9 +60,6 @@ static struct backlog latest_backlog() {
   return backlog;
 }
 
-/* Not by the stamp, which can lag behind the clock that gave the deadline. */
-static bool only_polls(int64_t deadline) { return deadline != NEVER && platform_now() >= deadline; }
-
 static void nap(int64_t deadline) {
   atomic_uint unknown_to_wakers = 0;
   int64_t end = platform_now() + NAP;
@@ -83,31 +76,13 @@ static void nap(int64_t deadline) {
 
 bool courtesy_give_way(int64_t deadline) {
   int64_t now = platform_stamp();
-  if (now < next_look || !wait_may_spin() || only_polls(deadline)) return false;
+  if (now < next_look || !wait_may_spin() || wait_is_over(deadline)) return false;
   next_look = now + TIME_BETWEEN_LOOKS;
   return give_way(deadline);
 }
 
-static bool relies_on_lookout(struct pool *pool) {
-  latch_close(&pool->lock);
-  bool relies = pool->lookout && waiting_tasks(pool) > 0;
-  latch_open(&pool->lock);
-  return relies;
-}
-
-void courtesy_demand_workers(int64_t deadline) {
-  if (only_polls(deadline)) return;
-  latch_close(&latest.latch);
-  struct pool *pool = latest.pool;
-  bool demands = pool && relies_on_lookout(pool) && object_try_retain(pool);
-  latch_open(&latest.latch);
-  if (!demands) return;
-  pool_demand_result(pool);
-  object_release(pool);
-}
-
 enum wait_result courtesy_wait(const struct wait *wait) {
   bool is_woken = !courtesy_give_way(wait->deadline) && wait_spin_until_woken(wait->deadline);
-  if (!is_woken) courtesy_demand_workers(wait->deadline);
+  if (!is_woken) lookouts_wake_if_needed(wait->deadline);
   return wait_sleep(wait);
 }

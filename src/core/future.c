@@ -5,6 +5,7 @@
 #include "core/blocks.h"
 #include "core/courtesy.h"
 #include "core/graph.h"
+#include "core/lookout.h"
 #include "core/pool.h"
 #include "core/report.h"
 
@@ -168,8 +169,8 @@ static bool spin_for(struct future *future, int64_t deadline) {
   uint16_t later = (uint16_t)(futures_made - future->serial);
   int64_t interval = (later < MOST_LEAD ? later : MOST_LEAD) * TINY_TASK;
   if (wait_spin(deadline, has_settled, &(struct spin){future, {.interval = interval}})) return true;
-  if (!pool) courtesy_demand_workers(deadline);
   if (pool && future_status(future) == FUTURE_PENDING) pool_demand_result(pool);
+  lookouts_wake_if_needed(deadline);
   return false;
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/courtesy.h"
 #include "core/graph.h"
+#include "core/lookout.h"
 
 constexpr int MOST_REMEMBERED = 1000;
 
@@ -26,6 +27,7 @@ static void reset_after_fork() {
   registry.open_hosts = 0;
   courtesy_reset_after_fork();
   graph_reset_after_fork();
+  lookouts_reset_after_fork();
   report_reset_after_fork();
   timer_reset_after_fork();
   thread_reset_after_fork();

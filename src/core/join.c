@@ -1,5 +1,6 @@
 /* Nested waits. A worker that waits for a future runs the unstarted tasks of its own pool that the
  * future depends on, and no others, so that tasks can wait for tasks even on one worker. */
+#include "core/courtesy.h"
 #include "core/graph.h"
 #include "core/needs.h"
 #include "core/worker.h"
@@ -118,7 +119,7 @@ static void replace_joined(const struct worker *worker, struct future *old, stru
   bool ran = !is_over(join) && run_needed(join);
   join->has_announced = !ran; /* what ran has shown its own waits in place of this one */
   needs_forget(&join->needs);
-  if (!ran && !is_over(join) && wait_spin_then_sleep(join->wait) != WAIT_READY) {
+  if (!ran && !is_over(join) && courtesy_wait(join->wait) != WAIT_READY) {
     join->result = JOIN_INTERRUPTED;
   }
   if (enlisted) graph_delist(join->future, &for_result);

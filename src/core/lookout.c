@@ -33,3 +33,43 @@ void lookout_review(struct pool *pool, int64_t now) {
   int64_t silence = now - task_at(pool->queue.plain.previous)->queued_at;
   if (silence > (int64_t)pool->queue.length * BRISK_TASK) pool->prompt_runs = PROMPT_RUNS;
 }
+
+static struct {
+  alignas(CACHE_LINE) struct latch latch;
+  struct link posts; /* whose workers cannot leave, so no pool of these can end */
+} lookouts = {.posts = LIST_INITIALIZER(lookouts.posts)};
+
+void lookouts_enlist(struct lookout_post *post) {
+  latch_close(&lookouts.latch);
+  list_append(&lookouts.posts, &post->link);
+  latch_open(&lookouts.latch);
+}
+
+void lookouts_delist(struct lookout_post *post) {
+  latch_close(&lookouts.latch);
+  list_remove(&post->link);
+  latch_open(&lookouts.latch);
+  post->pool = nullptr;
+}
+
+void lookouts_reset_after_fork() {
+  lookouts.latch = (struct latch){};
+  list_init(&lookouts.posts);
+}
+
+static bool has_left_tasks_to_lookout(struct pool *pool) {
+  latch_close(&pool->lock);
+  bool has_left = pool->lookout && pool_waiting_tasks(pool) > 0;
+  latch_open(&pool->lock);
+  return has_left;
+}
+
+void lookouts_wake_if_needed(int64_t deadline) {
+  if (wait_is_over(deadline)) return;
+  latch_close(&lookouts.latch);
+  LIST_EACH (link, &lookouts.posts) {
+    struct pool *pool = CONTAINER(link, struct lookout_post, link)->pool;
+    if (has_left_tasks_to_lookout(pool)) pool_demand_result(pool);
+  }
+  latch_open(&lookouts.latch);
+}

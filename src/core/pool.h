@@ -5,8 +5,8 @@
  *   either of those -> TIDYING   no task and no worker is left
  *   TIDYING -> TERMINATED        `on_terminated` has returned
  *
- * Lock order: registry or courtesy, pool, inbox, worker, graph, future, then the timer's, the
- * service's or the log's. "Under the pool's lock" means between pool_lock and pool_unlock. That
+ * Lock order: registry, courtesy or lookouts, pool, inbox, worker, graph, future, then the timer's,
+ * the service's or the log's. "Under the pool's lock" means between pool_lock and pool_unlock. That
  * pair takes the inbox too, and on the way out restores every invariant: no task waits while a
  * worker sleeps without a lookout, and no thread waits for something that is already true. */
 #pragma once
@@ -194,6 +194,11 @@ static inline void pool_hurry(struct pool *pool) {
 /* Under the lock: how many more tasks the queue admits. */
 size_t pool_room(const struct pool *pool);
 bool pool_is_idle(struct pool *pool);
+
+/* In the queue and the inbox. Its `lock` is enough, but then the very latest may be missed. */
+static inline size_t pool_waiting_tasks(const struct pool *pool) {
+  return pool->queue.length + atomic_load_explicit(&pool->inbox.length, memory_order_relaxed);
+}
 
 /* Under the lock: sleeps in `list` until `is_true`, which is called under the lock too. */
 enum wait_result pool_await(struct pool *pool, struct link *list, const struct wait *wait,

@@ -55,6 +55,11 @@ bool waiter_is_parked(struct waiter *waiter);
 
 enum wait_result wait_sleep(const struct wait *wait);
 
+/* Not by platform_stamp, which can lag behind the clock that gave the deadline. */
+static inline bool wait_is_over(int64_t deadline) {
+  return deadline != NEVER && platform_now() >= deadline;
+}
+
 void wait_set_cpu_count(int cpus);
 int wait_cpu_count();
 

@@ -28,6 +28,7 @@ struct turn {
   int64_t wake_time;
   struct gathering gathering;
   uint64_t last_order; /* of the newest task, when the worker last looked at the inbox */
+  struct lookout_post post;
   bool was_lookout;
   bool has_rested_long;
   bool is_settling;     /* counted in the pool's `settling` */
@@ -116,6 +117,7 @@ static void plan_sleep(struct worker *worker, struct turn *turn) {
   list_prepend(&pool->sleepers, &worker->sleep_link);
   if (!pool->lookout && (lookout_would_suffice(pool) || (turn->was_lookout && pool->brisk))) {
     pool->lookout = worker;
+    turn->post.pool = pool;
     turn->wake_time = earlier(turn->wake_time, turn->now + LOOKOUT_SLEEP);
   }
 }
@@ -275,6 +277,7 @@ static void rest(struct worker *worker, struct turn *turn) {
     trim(worker);
   } else {
     wait_sleep(&(struct wait){.deadline = turn->wake_time});
+    if (turn->post.pool) lookouts_delist(&turn->post);
   }
   turn->now = platform_now();
 }
@@ -285,6 +288,8 @@ void worker_serve(struct worker *worker) {
   worker->has_garbage = true;
   for (;;) {
     begin_turn(worker, &turn);
+    /* Before anyone hears of its last task, since on one CPU they would run first. */
+    if (turn.post.pool) lookouts_enlist(&turn.post);
     finish_previous(worker, &turn);
     if (turn.step == STEP_RETIRE) return;
     if (turn.step == STEP_RUN) {
