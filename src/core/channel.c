@@ -134,13 +134,14 @@ enum channel_result channel_send(struct channel *channel, struct message *messag
   enum channel_result result = CHANNEL_DONE;
   if (channel_length(channel) == channel->capacity) give_head_start(channel, wait);
   struct wakes wakes;
-  wakes_postpone(&wakes); /* a sender that has woken someone does not go on to wait */
+  wakes_postpone(&wakes);
   latch_close(&channel->lock);
   if (channel->closed) {
     result = CHANNEL_CLOSED;
   } else if (hand_to_receiver(channel, message)) {
     result = CHANNEL_DONE;
   } else if (channel_length(channel) == channel->capacity) {
+    wakes_deliver(); /* it has woken nobody yet, but its wait may */
     result = wait_to_send(channel, message, wait);
   } else if (channel_length(channel) < channel->ring_size || grow_ring(channel)) {
     push(channel, message);

@@ -165,10 +165,10 @@ static bool has_settled(void *context, int64_t elapsed) {
 static bool spin_for(struct future *future, int64_t deadline) {
   struct pool *pool = future->pool;
   if (pool) pool_hurry(pool);
-  if (courtesy_give_way(deadline)) return false;
   uint16_t later = (uint16_t)(futures_made - future->serial);
   int64_t interval = (later < MOST_LEAD ? later : MOST_LEAD) * TINY_TASK;
-  if (wait_spin(deadline, has_settled, &(struct spin){future, {.interval = interval}})) return true;
+  struct spin spin = {future, {.interval = interval}};
+  if (!courtesy_give_way(deadline) && wait_spin(deadline, has_settled, &spin)) return true;
   if (pool && future_status(future) == FUTURE_PENDING) pool_demand_result(pool);
   lookouts_wake_if_needed(deadline);
   return false;
