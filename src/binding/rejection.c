@@ -49,7 +49,7 @@ static void describe_refusal(char *text, size_t size, struct pool *pool, enum ad
 
 static void push_rejection(lua_State *L, struct task *task, const char *message) {
   withdraw_task(task, message);
-  lua_pushlstring(L, message, strlen(message));
+  lua_pushstring(L, message);
   error_make_from(L, codec_of(L), FAILURE_REJECTED, &task->future.origin);
   set_string(L, "pool", task->future.pool->name);
   set_string(L, "task", task_name(task));

@@ -60,17 +60,11 @@ static struct backlog latest_backlog() {
   return backlog;
 }
 
-static void nap(int64_t deadline) {
-  atomic_uint unknown_to_wakers = 0;
-  int64_t end = platform_now() + NAP;
-  platform_sleep(&unknown_to_wakers, 0, end < deadline ? end : deadline);
-}
-
 [[gnu::noinline]] static bool give_way(int64_t deadline) {
   struct backlog backlog = latest_backlog();
   double work = (double)backlog.length * (double)backlog.task_time;
   bool naps = backlog.task_time < LONG_TASK && work >= WORTH_A_NAP;
-  if (naps) nap(deadline);
+  if (naps) wait_nap(NAP, deadline);
   return !naps && backlog.task_time >= BRISK_TASK && work >= WORTH_A_SLEEP;
 }
 

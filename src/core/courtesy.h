@@ -18,5 +18,5 @@ void courtesy_reset_after_fork();
  * short. Returns whether to leave the spin out. */
 bool courtesy_give_way(int64_t deadline);
 
-/* wait_spin_then_sleep, with that before the spin and lookouts_wake_if_needed before the sleep. */
+/* That, a spin on the thread's own wake, lookouts_wake_if_needed unless it came, and wait_sleep. */
 enum wait_result courtesy_wait(const struct wait *wait);

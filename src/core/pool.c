@@ -236,7 +236,8 @@ enum wait_result pool_await(struct pool *pool, struct link *list, const struct w
     sleeper_enlist(&sleeper, list);
     bool is_brisk = pool->brisk && pool->threads > 0;
     pool_unlock(pool);
-    result = (is_brisk ? wait_spin_then_sleep : wait_sleep)(wait);
+    if (is_brisk) wait_spin_until_woken(wait->deadline);
+    result = wait_sleep(wait);
     pool_lock(pool);
     list_remove(&sleeper.link);
   }

@@ -77,6 +77,12 @@ enum wait_result wait_sleep(const struct wait *wait) {
   return result;
 }
 
+void wait_nap(int64_t time, int64_t deadline) {
+  atomic_uint unknown_to_wakers = 0;
+  int64_t end = platform_now() + time;
+  platform_sleep(&unknown_to_wakers, 0, end < deadline ? end : deadline);
+}
+
 void wait_set_cpu_count(int cpus) { atomic_store(&cpu_count, cpus); }
 
 int wait_cpu_count() { return atomic_load_explicit(&cpu_count, memory_order_relaxed); }
@@ -111,11 +117,6 @@ static bool is_woken(void *waiter, int64_t) {
 
 bool wait_spin_until_woken(int64_t deadline) {
   return wait_spin(deadline, is_woken, waiter_current());
-}
-
-enum wait_result wait_spin_then_sleep(const struct wait *wait) {
-  wait_spin_until_woken(wait->deadline);
-  return wait_sleep(wait);
 }
 
 void sleeper_enlist(struct sleeper *sleeper, struct link *list) {

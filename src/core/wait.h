@@ -55,6 +55,9 @@ bool waiter_is_parked(struct waiter *waiter);
 
 enum wait_result wait_sleep(const struct wait *wait);
 
+/* A sleep too brief to interrupt. A wake meanwhile is kept for wait_sleep. */
+void wait_nap(int64_t time, int64_t deadline);
+
 /* Not by platform_stamp, which can lag behind the clock that gave the deadline. */
 static inline bool wait_is_over(int64_t deadline) {
   return deadline != NEVER && platform_now() >= deadline;
@@ -81,9 +84,8 @@ static inline bool is_time_to_look(struct looks *looks, int64_t elapsed) {
   return true;
 }
 
-/* A spin on the thread's own wake, which it leaves for wait_sleep to find; and the two in turn. */
+/* A spin on the thread's own wake, which it leaves for wait_sleep to find. */
 bool wait_spin_until_woken(int64_t deadline);
-enum wait_result wait_spin_then_sleep(const struct wait *wait);
 
 void sleeper_enlist(struct sleeper *sleeper, struct link *list);
 void sleepers_wake_one(struct link *list);
