@@ -13,17 +13,15 @@ local function compute_and_send(seconds)
   channel:send(compute_for(seconds))
 end
 
----@type (fun(list: number[]): number)[] each returns when some task ended
+---@type (fun(list: number[]): number[])[] each returns when the tasks ended
 local WAYS = {
   function(list)
     local futures = measure.list(#list, function(i)
       return pool:submit(compute_for, list[i])
     end)
-    local ended_at
-    for _, future in ipairs(futures) do
-      ended_at = future:get()
-    end
-    return ended_at
+    return measure.list(#list, function(i)
+      return futures[i]:get()
+    end)
   end,
   function(list)
     for _, seconds in ipairs(list) do
@@ -31,10 +29,10 @@ local WAYS = {
     end
     return measure.list(#list, function()
       return (channel:receive())
-    end)[#list]
+    end)
   end,
   function(list)
-    return pool:map(compute_for, list)[#list]
+    return (pool:map(compute_for, list))
   end,
 }
 
@@ -45,8 +43,12 @@ for _, shape in ipairs({ { 8, 30e-6 }, { 100, 10e-6 }, { 100, 30e-6 }, { 8, 300e
   end)
   local speed_ups = measure.in_turns(WAYS, ROUNDS, function(way)
     local began = compute_for(PAUSE_SECONDS)
-    assert(way(list) >= began + seconds)
-    return count * seconds / (luapool.now() - began)
+    local endings = way(list)
+    local elapsed = luapool.now() - began
+    for i = 1, count do
+      assert(endings[i] >= began + seconds)
+    end
+    return count * seconds / elapsed
   end)
   measure.report(
     ("%d tasks of %s"):format(count, measure.time(seconds)),
