@@ -97,6 +97,7 @@ describe("pool:imap", function()
       core.run_chunk,
       tostring,
       nil,
+      nil,
       false,
       false,
       1,

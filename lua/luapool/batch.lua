@@ -9,13 +9,14 @@ local recall = require("luapool.recall")
 -- When no chunk finishes for this long, a pool that can grow is given more of them.
 local LULL_SECONDS = 0.004
 
-local NO_SETTINGS = {}
+local NOTHING = {}
 
 ---@class luapool.Flight
 ---@field items luapool.Items
 ---@field future luapool.Future
 ---@field sending_seconds number
 ---@field cursor luapool.Counter? the position of the last item that the worker has claimed
+---@field log luapool.Channel? gets each item's outcome as it ends, under a time limit
 ---@field is_recalled boolean? so it has carried more items than are its own
 
 ---A finished chunk. Its tables are indexed by position in it.
@@ -60,6 +61,22 @@ local function seal_task(call, task, pool)
   return sealed, { name = name, copy_seconds = seconds }
 end
 
+---The last one for each target, since chunks from one view are cheaper to address.
+---@type table<luapool.Submitter, { name: string, view: luapool.View }>
+local named_views = setmetatable({}, { __mode = "k" })
+
+---@param target luapool.Submitter
+---@param name string
+---@return luapool.View
+local function named_view(target, name)
+  local last = named_views[target]
+  if not last or last.name ~= name then
+    last = { name = name, view = target:with({ name = name }) }
+    named_views[target] = last
+  end
+  return last.view
+end
+
 ---A map is over before the program can change what its task names, so the task travels with each
 ---chunk, and shares parts with its items. An imap's is copied now.
 ---@param call "map"|"imap"
@@ -71,14 +88,12 @@ end
 function Batch.new(call, target, task, source, options)
   local pool, settings = core.view_parts(target)
   local sealed, known = seal_task(call, task, pool)
-  if not settings then
-    target = core.view(pool, { name = known.name })
-  elseif not settings.name then
-    target = target:with({ name = known.name })
+  if not (settings and settings.name) then
+    target = named_view(target, known.name)
   end
   return setmetatable({
     pool = pool,
-    pacing = Pacing.new(pool, settings or NO_SETTINGS, options, source.total, known),
+    pacing = Pacing.new(pool, settings or NOTHING, options, source.total, known),
     lulls = 0,
     target = target,
     task = call == "imap" and sealed or task,
@@ -109,6 +124,7 @@ end
 ---@return luapool.Error?
 function Batch:launch(items, is_recallable)
   local began, cursor = core.now(), is_recallable and items.count > 1 and core.counter(1) or nil
+  local log = self.pacing.is_timed and items.count > 1 and core.channel(math.huge) or nil
   local launched, future = pcall(
     core.submit_watched,
     self.target,
@@ -117,30 +133,31 @@ function Batch:launch(items, is_recallable)
     "luapool.core.run_chunk",
     self.task,
     cursor,
+    log,
     self.is_lazy,
     self.keep_going,
-    self.pacing:shares(),
+    log and items.count or self.pacing:shares(), -- so that a late item holds up no other
     items.sealed_at,
     core.slice(items.values, items.from, items.count)
   )
   if not launched then
     return check.only_transfer(future)
   end
-  self.flying[items.first] =
-    { items = items, future = future, cursor = cursor, sending_seconds = core.now() - began }
+  self.flying[items.first] = {
+    items = items,
+    future = future,
+    cursor = cursor,
+    log = log,
+    sending_seconds = core.now() - began,
+  }
   self.held, self.outstanding = self.held + 1, self.outstanding + items.count
 end
 
 ---Sends the items one by one, so that only those that cannot cross fail.
 ---@param items luapool.Items
 function Batch:launch_each(items)
-  local is_sealed = {}
-  for _, position in ipairs(items.sealed_at or {}) do
-    is_sealed[position] = true
-  end
   for i = 1, items.count do
     local item = Source.part_of(items, i - 1, 1)
-    item.sealed_at = is_sealed[i] and { 1 }
     local index, value, err = item.first, item.values[item.from], self:launch(item)
     if err then
       local crosses, refusal = pcall(core.seal, value, ("item #%d"):format(index))
@@ -168,12 +185,24 @@ function Batch:has_results_to_show()
     and (not next(self.flying) or self.mailbox:wait(LULL_SECONDS) > 0)
 end
 
+---One worker keeps the items' order, so nothing may queue behind a chunk that might go out again.
+---@return boolean
+function Batch:must_keep_order()
+  for _, flight in pairs(self.pacing.workers == 1 and self.flying or NOTHING) do
+    if flight.log then
+      return true
+    end
+  end
+  return false
+end
+
 function Batch:fill()
   local pacing, source = self.pacing, self.source
   local most_held = pacing:most_held()
   while not (self.is_stopped or source.is_exhausted) and self.held < most_held do
     local size, is_recallable = pacing:next_size(source.taken)
-    if self.outstanding + size > pacing.window or self:has_results_to_show() then
+    local is_full = self.outstanding + size > pacing.window
+    if is_full or pacing.is_timed and self:must_keep_order() or self:has_results_to_show() then
       return
     end
     local items, source_error = source:take(size)
@@ -184,35 +213,60 @@ function Batch:fill()
   end
 end
 
+---Whether it failed before any item ran, for a reason that may lie with only one of them.
+---@param flight luapool.Flight
+---@param err luapool.Error
+---@return boolean
+local function may_arrive_in_parts(flight, err)
+  local has_several = flight.items.count > 1 or flight.is_recalled == true
+  return has_several and (err.kind == "transfer" or err.kind == "time_limit")
+end
+
+---Gives the error of a chunk's task to the items that had not ended. A time limit is the first
+---one's alone, and the others go out again.
+---@param flight luapool.Flight
+---@param chunk luapool.Chunk
+---@param ended integer
+---@param err any
+function Batch:fail_rest(flight, chunk, ended, err)
+  if flight.log and self.keep_going and err.kind == "time_limit" and ended + 1 < chunk.count then
+    chunk.count = ended + 1
+    recall.send_rest(self, flight.items, chunk.count, self.pacing.workers)
+  end
+  for position = ended + 1, self.keep_going and chunk.count or math.min(ended + 1, chunk.count) do
+    chunk.errors = chunk.errors or {}
+    chunk.errors[position] = core.copy_error(err)
+  end
+end
+
 ---Returns nil for a chunk that could not arrive, and has been sent again item by item.
 ---@param flight luapool.Flight
 ---@return luapool.Chunk?
 function Batch:open(flight)
   local items = flight.items
   local succeeded, outcome, seconds_per_item = flight.future:result()
-  local values, packs = self.results or core.new_list(items.count), nil
+  local values, first =
+    self.results or core.new_list(items.count), self.results and items.first or 1
+  local errors, packs, ended
   if succeeded then
     self.pacing:learn(items.count, seconds_per_item, flight.sending_seconds)
-    succeeded, outcome, packs =
-      pcall(core.open_chunk, outcome, values, self.results and items.first or 1)
-  elseif outcome.kind == "transfer" and (items.count > 1 or flight.is_recalled) then
+  end
+  if flight.log then
+    errors, packs, ended = core.open_log(flight.log, values, first)
+  elseif succeeded then
+    succeeded, outcome, packs = pcall(core.open_chunk, outcome, values, first)
+    errors, ended = succeeded and outcome or nil, 0
+  end
+  if not ended and may_arrive_in_parts(flight, outcome) then
     self:release(items)
     return self:launch_each(items)
   end
-  local errors = outcome
+  local chunk =
+    { first = items.first, count = items.count, values = values, errors = errors, packs = packs }
   if not succeeded then
-    errors = {}
-    for position = 1, self.keep_going and items.count or 1 do
-      errors[position] = core.copy_error(outcome)
-    end
+    self:fail_rest(flight, chunk, ended or 0, outcome)
   end
-  return {
-    first = items.first,
-    count = items.count,
-    values = values,
-    errors = errors,
-    packs = packs,
-  }
+  return chunk
 end
 
 ---For a worker: runs one of the chunks rather than wait for them. Returns whether it did.

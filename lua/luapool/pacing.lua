@@ -4,6 +4,7 @@ local core = require("luapool.core")
 local max, min = math.max, math.min
 
 local LARGEST_GIVEN_CHUNK = 100000 -- items travel on the Lua stack
+local LARGEST_TIMED_CHUNK = 1024 -- each late item has the rest copied again
 local MOST_WORKERS = 1024
 
 -- Long enough to hide the cost of a task, short enough to share work out evenly.
@@ -32,6 +33,7 @@ local quick_lengths, quick_count = {}, 0
 ---@field total integer?
 ---@field window number
 ---@field fixed_size integer?
+---@field is_timed boolean a time limit says that some items may hang, so chunks stay short
 ---@field least_seconds number for a chunk to be worth the copy of its task
 ---@field can_recall boolean whether the submitter is free to take items back from a chunk
 ---@field task_name string
@@ -52,11 +54,12 @@ function Pacing.new(pool, settings, options, total, task)
   local least, most, limits_memory = core.limits(pool)
   local workers = min(most, MOST_WORKERS)
   local width = min(workers, max(least, 1))
-  -- A limit stops a whole task, so each item has to be one.
-  local is_limited = limits_memory or (settings.time_limit or math.huge) < math.huge
+  local is_timed = (settings.time_limit or math.huge) < math.huge
+  local largest = is_timed and LARGEST_TIMED_CHUNK or LARGEST_GIVEN_CHUNK
   local window = options.window or math.huge
-  local fixed_size = is_limited and 1
-    or options.chunk and math.tointeger(min(options.chunk, LARGEST_GIVEN_CHUNK, window))
+  -- The other items of a chunk would count against each one's memory.
+  local fixed_size = limits_memory and 1
+    or options.chunk and math.tointeger(min(options.chunk, largest, window))
   -- One worker keeps the items' order, and a pool that grows needs to see many chunks. A worker
   -- may be running one of them itself.
   local is_steady = width == workers and width > 1 and not core.worker()
@@ -66,6 +69,7 @@ function Pacing.new(pool, settings, options, total, task)
     total = total,
     window = window,
     fixed_size = fixed_size,
+    is_timed = is_timed,
     least_seconds = 10 * task.copy_seconds,
     task_name = task.name,
     timed_items = 0,
@@ -135,14 +139,16 @@ function Pacing:next_size(taken)
   if least and least > size then
     return least, true
   end
-  return size
+  return size, self.is_timed and self.can_recall
 end
 
 ---@param seconds number
 ---@param seconds_per_item number
 ---@return integer
 function Pacing:fitting(seconds, seconds_per_item)
-  local largest = self.total and LARGEST_CHUNK_OF_LIST or LARGEST_CHUNK_OF_ITERATOR
+  local largest = self.is_timed and LARGEST_TIMED_CHUNK
+    or self.total and LARGEST_CHUNK_OF_LIST
+    or LARGEST_CHUNK_OF_ITERATOR
   return math.floor(max(1, min(seconds / (seconds_per_item + 1e-9), largest)))
 end
 
@@ -152,7 +158,8 @@ end
 function Pacing:resize(count, seconds_per_item, sending_seconds)
   local seconds = self:can_widen() and CHUNK_SECONDS_WHILE_GROWING or CHUNK_SECONDS
   local grown = max(self.size or 1, 4 * count)
-  self.size = min(grown, self:fitting(max(seconds, self.least_seconds), seconds_per_item))
+  seconds = self.is_timed and SHORTEST_SECONDS or max(seconds, self.least_seconds)
+  self.size = min(grown, self:fitting(seconds, seconds_per_item))
   self.least_size = self:fitting(SHORTEST_SECONDS, seconds_per_item + sending_seconds / count)
 end
 

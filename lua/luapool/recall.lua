@@ -23,21 +23,33 @@ function recall.candidates(batch)
   return flights
 end
 
+---Cuts a chunk's items short, and sends the others again in so many parts.
 ---@param batch luapool.Batch
----@param flight luapool.Flight
-local function share_out(batch, flight)
-  local items, width = flight.items, batch.pacing.width
+---@param items luapool.Items
+---@param kept integer
+---@param parts integer
+function recall.send_rest(batch, items, kept, parts)
   local count = items.count
-  items.count = flight.cursor:add(count) - count -- which also makes each later claim fail
-  flight.cursor, flight.is_recalled = nil, true
-  batch.outstanding = batch.outstanding - (count - items.count)
+  items.count, batch.outstanding = kept, batch.outstanding - (count - kept)
   if count == batch.source.total then -- a wrong guess, so the pacing starts afresh
     return batch.source:give_back(items)
   end
-  local size = math.max(1, (count - items.count + width - 1) // width)
-  for skipped = items.count, count - 1, size do
-    batch:send(Source.part_of(items, skipped, math.min(size, count - skipped)), true)
+  local size = math.max(1, (count - kept + parts - 1) // parts)
+  for skipped = kept, count - 1, size do
+    batch:send(
+      Source.part_of(items, skipped, math.min(size, count - skipped)),
+      batch.pacing.can_recall
+    )
   end
+end
+
+---@param batch luapool.Batch
+---@param flight luapool.Flight
+local function share_out(batch, flight)
+  local count = flight.items.count
+  local claimed = flight.cursor:add(count) - count -- which also makes each later claim fail
+  flight.cursor, flight.is_recalled = nil, true
+  recall.send_rest(batch, flight.items, claimed, batch.pacing.width)
 end
 
 ---A pool that has shut down would refuse the items. Returns whether any chunk was recalled.

@@ -12,7 +12,7 @@ local length_rule = check.integer(0)
 ---@field count integer
 ---@field values table<integer, any> with no metatable
 ---@field from integer where the first is in `values`
----@field sealed_at integer[]? the positions of values that are shares of the real item
+---@field sealed_at table<integer, true>? the positions of values that are shares of the real item
 
 ---@class luapool.Source
 ---@field list table?
@@ -56,7 +56,7 @@ function Source:iterate(items, size)
       local crosses, sealed = pcall(core.seal, item, "the item")
       if crosses then
         item, items.sealed_at = sealed, items.sealed_at or {}
-        table.insert(items.sealed_at, count)
+        items.sealed_at[count] = true
       end
     end
     values[count], items.count = item, count
@@ -98,14 +98,15 @@ function Source:give_back(items)
   self.list, self.taken, self.is_exhausted = items.values, items.count, items.count == self.total
 end
 
----Some of the items, with none marked as sealed.
 ---@param items luapool.Items
 ---@param skipped integer
 ---@param count integer
 ---@return luapool.Items
 function Source.part_of(items, skipped, count)
   local first, from = items.first + skipped, items.from + skipped
-  return { first = first, count = count, values = items.values, from = from }
+  local sealed_at = items.sealed_at
+    and table.move(items.sealed_at, skipped + 1, skipped + count, 1, {})
+  return { first = first, count = count, values = items.values, from = from, sealed_at = sealed_at }
 end
 
 return Source

@@ -11,7 +11,7 @@ extern const luaL_Reg basic_functions[], pool_functions[], setup_functions[], vi
     mailbox_functions[], callback_functions[], channel_functions[], counter_functions[],
     store_functions[], array_functions[], share_functions[], stats_functions[],
     supervision_functions[], trace_functions[], command_functions[], relay_functions[],
-    chunk_functions[];
+    chunk_functions[], chunk_outcome_functions[];
 
 /* Methods, and metamethods, which start with two underscores. */
 extern const luaL_Reg pool_methods[], stats_methods[], submit_methods[], view_methods[],

@@ -1,20 +1,24 @@
 /* The worker's side of map and imap: one task that runs a stretch of items. They stay on its stack,
  * where each is replaced by its result. */
-#include "binding/binding.h"
+#include "binding/chunk_outcome.h"
 #include "binding/counter.h"
 #include "binding/share.h"
+#include "core/channel.h"
 #include "runtime/engine.h"
 #include "transfer/exports.h"
 
-/* The arguments, and what takes the place of the last three once they have been read. */
-enum { TASK = 1, CURSOR, IS_LAZY, KEEP_GOING, SHARES, SEALED_AT, BEFORE_ITEMS = SEALED_AT };
-enum { MESSAGE_HANDLER = KEEP_GOING, ERRORS, PACKS };
+/* The arguments. Once they have been read, the last three make way for the message handler, ERRORS
+ * and PACKS. */
+enum { TASK = 1, CURSOR, LOG, IS_LAZY, KEEP_GOING, SHARES, SEALED_AT };
+enum { MESSAGE_HANDLER = KEEP_GOING };
+static_assert(SEALED_AT == (int)BEFORE_ITEMS);
 
 struct chunk {
   struct interpreter *interpreter;
   int count;
   int claimed;                 /* the items that the submitter can no longer recall */
   _Atomic lua_Integer *cursor; /* tells it so, if it might */
+  struct channel *log;         /* or null */
   lua_Integer shares;
   bool keeps_all; /* results of an item, and not just the first */
   bool keep_going;
@@ -29,25 +33,6 @@ static bool claim_more(struct chunk *chunk) {
   if (left == 0 || !atomic_compare_exchange_strong(chunk->cursor, &claimed, wanted)) return false;
   chunk->claimed = (int)wanted;
   return true;
-}
-
-/* Pops a value into one of the outcome's tables, in place of the item's plain result. */
-static void set_apart(lua_State *L, int table, int position) {
-  if (lua_isnil(L, table)) {
-    lua_newtable(L);
-    lua_replace(L, table);
-  }
-  lua_rawseti(L, table, position);
-  lua_pushnil(L);
-  lua_replace(L, BEFORE_ITEMS + position);
-}
-
-/* With what was raised, or returned after a nil, on top. Each item gets an error object of its own,
- * to carry its index. */
-static void fail_item(lua_State *L, const struct chunk *chunk, int position) {
-  error_wrap(L, &chunk->interpreter->codec, -1);
-  error_push_copy(L, &chunk->interpreter->codec);
-  set_apart(L, ERRORS, position);
 }
 
 static void pack_results(lua_State *L, int count) {
@@ -66,13 +51,13 @@ static void pack_results(lua_State *L, int count) {
   bool succeeded = status == LUA_OK;
   if (succeeded && chunk->keeps_all) {
     pack_results(L, lua_gettop(L) - top);
-    set_apart(L, PACKS, position);
+    outcome_set_apart(L, PACKS, position);
   } else if (succeeded) {
     lua_settop(L, top + 2);
     succeeded = !lua_isnil(L, -2) || lua_isnil(L, -1);
     lua_copy(L, -2, BEFORE_ITEMS + position);
   }
-  if (!succeeded) fail_item(L, chunk, position);
+  if (!succeeded) outcome_fail_item(L, &chunk->interpreter->codec, position);
   lua_settop(L, top);
   return succeeded;
 }
@@ -91,7 +76,7 @@ static bool run_item(lua_State *L, const struct chunk *chunk, int position) {
   return true;
 }
 
-/* Leaves the results of the claimed items, with nils after a failure that ended the chunk. */
+/* Pushes a share of the claimed items' results, with nils after a failure that ended the chunk. */
 static void run_items(lua_State *L, struct chunk *chunk) {
   int position = 0;
   while (position < chunk->claimed || claim_more(chunk)) {
@@ -99,70 +84,49 @@ static void run_items(lua_State *L, struct chunk *chunk) {
   }
   lua_settop(L, BEFORE_ITEMS + position);
   lua_settop(L, BEFORE_ITEMS + chunk->claimed);
+  struct handle *share = handle_new(L, &chunk->interpreter->codec, OBJECT_SHARE);
+  struct message message = {};
+  outcome_encode(L, chunk->interpreter, chunk->claimed, &message);
+  handle_adopt(L, share, parcel_new(&message));
 }
 
-/* Pushes a share of the values; or why they cannot cross, and returns false. */
-static bool try_to_seal(lua_State *L, const struct chunk *chunk, int first, int count) {
-  struct encoding encoding = {
-      .first = first, .count = count, .noun = "the result", .leaves_error = true};
-  bool crosses = share_push(L, &encoding);
-  if (activation_is_stopping(chunk->interpreter)) raise_top(L);
-  return crosses;
+/* The time limit starts afresh before the message goes, so the item that is out of time is always
+ * the first that the log lacks. Takes the message. */
+static void add_to_log(lua_State *L, const struct chunk *chunk, struct message *message) {
+  bool is_in_time = interrupt_renew_limit(chunk->interpreter);
+  enum channel_result result =
+      is_in_time ? channel_send(chunk->log, message, &(struct wait){}) : CHANNEL_CLOSED;
+  if (result == CHANNEL_DONE) return;
+  message_clear(message);
+  if (result == CHANNEL_NO_MEMORY) raise_out_of_memory(L);
+  interrupt_raise(L, chunk->interpreter);
 }
 
-static bool push_apart(lua_State *L, int table, int position) {
-  return !lua_isnil(L, table) && lua_rawgeti(L, table, position) != LUA_TNIL;
-}
-
-/* Of the error object on top, to which the program may have added fields. */
-static void keep_only_text(lua_State *L) {
-  int error = lua_gettop(L);
-  lua_getfield(L, error, "message");
-  lua_setfield(L, error, "value");
-  for (lua_pushnil(L); lua_next(L, error); lua_settop(L, error + 1)) {
-    if (lua_isstring(L, -2) && (lua_isstring(L, -1) || lua_isboolean(L, -1))) continue;
-    lua_pushvalue(L, -2);
-    lua_pushnil(L);
-    lua_rawset(L, error);
-  }
-}
-
-/* Turns a result that cannot cross into the item's error, and such an error's value into text. */
-static void drop_what_cannot_cross(lua_State *L, const struct chunk *chunk, int position) {
-  int top = lua_gettop(L);
-  bool is_packed = push_apart(L, PACKS, position);
-  if (!is_packed) lua_pushvalue(L, BEFORE_ITEMS + position);
-  if (!try_to_seal(L, chunk, lua_gettop(L), 1)) {
-    fail_item(L, chunk, position);
-    lua_pushnil(L);
-    if (is_packed) set_apart(L, PACKS, position);
-  } else if (push_apart(L, ERRORS, position) && !try_to_seal(L, chunk, lua_gettop(L), 1)) {
-    push_apart(L, ERRORS, position);
-    keep_only_text(L);
-  }
-  lua_settop(L, top);
-}
-
-/* With the refusal on top. Raising it would tell the submitter that the chunk never arrived, and
- * the items would run again. */
-static void fail_every_item(lua_State *L, const struct chunk *chunk) {
-  int refusal = lua_gettop(L);
+static void clear_outcome(lua_State *L) {
   lua_pushnil(L);
+  lua_copy(L, -1, ERRORS);
   lua_replace(L, PACKS);
-  for (int position = 1; position <= chunk->claimed; position++, lua_settop(L, refusal)) {
-    lua_pushvalue(L, refusal);
-    fail_item(L, chunk, position);
-  }
 }
 
-static void push_outcome(lua_State *L, const struct chunk *chunk) {
-  int count = 2 + chunk->claimed;
-  if (try_to_seal(L, chunk, ERRORS, count)) return;
-  for (int position = 1; position <= chunk->claimed; position++)
-    drop_what_cannot_cross(L, chunk, position);
-  if (try_to_seal(L, chunk, ERRORS, count)) return;
-  fail_every_item(L, chunk);
-  if (!try_to_seal(L, chunk, ERRORS, count)) raise_top(L);
+/* The item runs in the first one's place, and has an outcome to itself. */
+static bool run_logged_item(lua_State *L, const struct chunk *chunk, int position) {
+  lua_copy(L, BEFORE_ITEMS + position, BEFORE_ITEMS + 1);
+  run_item(L, chunk, 1);
+  struct message message = {};
+  outcome_encode(L, chunk->interpreter, 1, &message);
+  add_to_log(L, chunk, &message);
+  bool succeeded = lua_isnil(L, ERRORS);
+  clear_outcome(L);
+  return succeeded;
+}
+
+/* Pushes nil, in place of a share. */
+static void run_logged_items(lua_State *L, struct chunk *chunk) {
+  add_to_log(L, chunk, &(struct message){});
+  for (int position = 0; position < chunk->claimed || claim_more(chunk);) {
+    if (!run_logged_item(L, chunk, ++position) && !chunk->keep_going) break;
+  }
+  lua_pushnil(L);
 }
 
 static void unseal_in_place(lua_State *L, int index) {
@@ -179,52 +143,42 @@ static void prepare_task(lua_State *L, struct codec *codec) {
 }
 
 static void unseal_items(lua_State *L, int count) {
-  for (int i = 1; lua_istable(L, SEALED_AT) && lua_rawgeti(L, SEALED_AT, i) != LUA_TNIL; i++) {
-    int position = (int)lua_tointeger(L, -1);
-    lua_pop(L, 1);
-    unseal_in_place(L, BEFORE_ITEMS + position);
+  if (!lua_istable(L, SEALED_AT)) return;
+  for (int position = 1; position <= count; position++, lua_pop(L, 1)) {
+    if (lua_rawgeti(L, SEALED_AT, position) != LUA_TNIL)
+      unseal_in_place(L, BEFORE_ITEMS + position);
   }
-  lua_settop(L, BEFORE_ITEMS + count);
 }
 
-/* Returns a share of the errors and the packs, each by position or nil for none, and of the items'
- * results; and the seconds that an item took. A pack holds any other number of results than one. */
-static int run_chunk(lua_State *L) {
+static struct chunk check_chunk(lua_State *L) {
   struct interpreter *interpreter = interpreter_of(L);
-  struct chunk chunk = {.interpreter = interpreter,
-                        .count = lua_gettop(L) - BEFORE_ITEMS,
-                        .cursor = lua_isnoneornil(L, CURSOR) ? nullptr : check_counter(L, CURSOR),
-                        .shares = luaL_checkinteger(L, SHARES),
-                        .keeps_all = lua_toboolean(L, IS_LAZY),
-                        .keep_going = lua_toboolean(L, KEEP_GOING)};
+  struct chunk chunk = {
+      .interpreter = interpreter,
+      .count = lua_gettop(L) - BEFORE_ITEMS,
+      .cursor = lua_isnoneornil(L, CURSOR) ? nullptr : check_counter(L, CURSOR),
+      .log = lua_isnoneornil(L, LOG) ? nullptr : check_object(L, LOG, OBJECT_CHANNEL, "the log"),
+      .shares = luaL_checkinteger(L, SHARES),
+      .keeps_all = lua_toboolean(L, IS_LAZY),
+      .keep_going = lua_toboolean(L, KEEP_GOING)};
   bool is_in_task = interpreter->codec.task && interpreter->activation->stop;
   if (chunk.count < 1 || chunk.shares < 1 || !is_in_task)
     raise_usage(L, "run_chunk is only for the tasks of map and imap");
   chunk.claimed = chunk.cursor ? 1 : chunk.count;
-  interpreter->activation->confines_exit = chunk.count > 1;
-  prepare_task(L, &interpreter->codec);
+  return chunk;
+}
+
+/* Returns the outcome, and the seconds that an item took. */
+static int run_chunk(lua_State *L) {
+  struct chunk chunk = check_chunk(L);
+  chunk.interpreter->activation->confines_exit = chunk.count > 1;
+  prepare_task(L, &chunk.interpreter->codec);
   int64_t ready = platform_now();
   unseal_items(L, chunk.count);
   lua_pushcfunction(L, engine_handle_error);
   lua_replace(L, MESSAGE_HANDLER);
-  lua_pushnil(L);
-  lua_copy(L, -1, ERRORS);
-  lua_replace(L, PACKS);
-  run_items(L, &chunk);
-  push_outcome(L, &chunk);
+  clear_outcome(L);
+  (chunk.log ? run_logged_items : run_items)(L, &chunk);
   lua_pushnumber(L, (double)(platform_now() - ready) / SECOND / chunk.claimed);
-  return 2;
-}
-
-/* Takes an outcome, a list and an index. Stores the results in the list from that index on, and
- * returns the errors and the packs. It empties the outcome, since the worker's handle would keep
- * that until a collection, which its items may never cause. */
-static int open_chunk(lua_State *L) {
-  luaL_checktype(L, 2, LUA_TTABLE);
-  lua_Integer first = luaL_checkinteger(L, 3);
-  struct parcel *outcome = check_object(L, 1, OBJECT_SHARE, "the outcome");
-  int count = transfer_decode_and_clear(L, codec_of(L), &outcome->message) - 2;
-  while (count > 0) lua_rawseti(L, 2, first + --count);
   return 2;
 }
 
@@ -235,7 +189,14 @@ static int confine_exit(lua_State *L) {
   return 0;
 }
 
+/* For such a task's next item, which is to have the whole time limit. */
+static int renew_limit(lua_State *L) {
+  struct interpreter *interpreter = interpreter_of(L);
+  if (!interrupt_renew_limit(interpreter)) interrupt_raise(L, interpreter);
+  return 0;
+}
+
 const luaL_Reg chunk_functions[] = {{"run_chunk", run_chunk},
-                                    {"open_chunk", open_chunk},
+                                    {"renew_limit", renew_limit},
                                     {"confine_exit", confine_exit},
                                     {nullptr, nullptr}};

@@ -95,10 +95,9 @@ static int note_ctrl_c(lua_State *L) {
 static int take_lines(lua_State *L) {
   const struct handle *handle = check_self_handle(L, OBJECT_CHANNEL);
   struct buffer lines = {};
-  for (size_t left = channel_length(handle->object), chosen; left > 0; left--) {
+  for (size_t left = channel_length(handle->object); left > 0; left--) {
     struct message message;
-    struct channel_case only = {.channel = handle->object};
-    if (channel_receive(&only, 1, &(struct wait){}, &message, &chosen) != CHANNEL_DONE) break;
+    if (!channel_poll(handle->object, &message)) break;
     if (transfer_add_first_string(&lines, &message)) buffer_add_text(&lines, "\n");
     message_clear(&message);
   }

@@ -24,17 +24,29 @@ static const struct type types[] = {
     {"task", OBJECT_INTERNAL, REJECTED_TYPE, {rejected_methods}},
     {"mailbox", OBJECT_INTERNAL, MAILBOX_TYPE, {mailbox_methods}}};
 
-static const luaL_Reg *const function_lists[] = {basic_functions,       pool_functions,
-                                                 setup_functions,       view_functions,
-                                                 submit_functions,      rejection_functions,
-                                                 future_functions,      combine_functions,
-                                                 mailbox_functions,     callback_functions,
-                                                 channel_functions,     counter_functions,
-                                                 store_functions,       array_functions,
-                                                 share_functions,       stats_functions,
-                                                 supervision_functions, trace_functions,
-                                                 command_functions,     relay_functions,
-                                                 chunk_functions,       nullptr};
+static const luaL_Reg *const function_lists[] = {basic_functions,
+                                                 pool_functions,
+                                                 setup_functions,
+                                                 view_functions,
+                                                 submit_functions,
+                                                 rejection_functions,
+                                                 future_functions,
+                                                 combine_functions,
+                                                 mailbox_functions,
+                                                 callback_functions,
+                                                 channel_functions,
+                                                 counter_functions,
+                                                 store_functions,
+                                                 array_functions,
+                                                 share_functions,
+                                                 stats_functions,
+                                                 supervision_functions,
+                                                 trace_functions,
+                                                 command_functions,
+                                                 relay_functions,
+                                                 chunk_functions,
+                                                 chunk_outcome_functions,
+                                                 nullptr};
 
 static const char *name_in(const luaL_Reg *list, lua_CFunction function) {
   while (list && list->name && list->func != function) list++;

@@ -5,12 +5,11 @@
 #include "transfer/shared.h"
 #include "transfer/slice.h"
 
-bool share_push(lua_State *L, struct encoding *encoding) {
+static void push_share(lua_State *L, struct encoding *encoding) {
   struct handle *handle = handle_new(L, codec_of(L), OBJECT_SHARE);
   struct message message = {};
-  if (!transfer_encode(L, handle->codec, encoding, &message)) return false;
+  transfer_encode(L, handle->codec, encoding, &message);
   handle_adopt(L, handle, parcel_new(&message));
-  return true;
 }
 
 int share_push_copy(lua_State *L, int index) {
@@ -21,7 +20,7 @@ int share_push_copy(lua_State *L, int index) {
 static int new_share(lua_State *L) {
   if (lua_gettop(L) > 1) check_dot(L, 1, "share");
   if (lua_isnone(L, 1)) raise_bad_value(L, 1, "the value", "given");
-  share_push(L, &(struct encoding){.first = 1, .count = 1, .noun = "value"});
+  push_share(L, &(struct encoding){.first = 1, .count = 1, .noun = "value"});
   handle_remember(L, -1);
   return 1;
 }
@@ -38,7 +37,7 @@ static int seal(lua_State *L) {
   const struct handle *pool = handle_test(L, 3);
   struct encoding encoding = {.first = 1, .count = 1, .noun = luaL_checkstring(L, 2)};
   encoding.to_own_pool = pool && pool->object == pool->codec->own_pool;
-  share_push(L, &encoding);
+  push_share(L, &encoding);
   lua_pushstring(L, encoding.label ? encoding.label->text : nullptr);
   return 2;
 }

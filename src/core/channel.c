@@ -153,7 +153,11 @@ enum channel_result channel_send(struct channel *channel, struct message *messag
   return result;
 }
 
-/* Under the lock, with a message in the ring or a sender waiting. */
+/* Both under the lock, and the second only if the first holds. */
+static bool has_message(const struct channel *channel) {
+  return channel_length(channel) > 0 || !list_is_empty(&channel->senders);
+}
+
 static void take(struct channel *channel, struct message *message) {
   bool from_ring = channel_length(channel) > 0;
   if (from_ring) pop(channel, message);
@@ -174,9 +178,8 @@ static bool take_or_enlist(struct channel_case *option) {
   struct wakes wakes;
   wakes_postpone(&wakes);
   latch_close(&channel->lock);
-  bool has_message = channel_length(channel) > 0 || !list_is_empty(&channel->senders);
-  bool enlists = !has_message && !channel->closed;
-  if (has_message && claim(option)) take(channel, option->receiver->message);
+  bool enlists = !has_message(channel) && !channel->closed;
+  if (has_message(channel) && claim(option)) take(channel, option->receiver->message);
   if (enlists) list_append(&channel->receivers, &option->link);
   latch_open(&channel->lock);
   wakes_deliver();
@@ -215,6 +218,14 @@ enum channel_result channel_receive(struct channel_case *cases, size_t count,
   }
   *chosen = (size_t)(receiver.chosen - cases);
   return CHANNEL_DONE;
+}
+
+bool channel_poll(struct channel *channel, struct message *message) {
+  latch_close(&channel->lock);
+  bool is_there = has_message(channel);
+  if (is_there) take(channel, message);
+  latch_open(&channel->lock);
+  return is_there;
 }
 
 void channel_close(struct channel *channel) {

@@ -34,6 +34,9 @@ enum channel_result channel_receive(struct channel_case *cases, size_t count,
                                     const struct wait *wait, struct message *message,
                                     size_t *chosen);
 
+/* Returns false if no message is there now. */
+bool channel_poll(struct channel *channel, struct message *message);
+
 void channel_close(struct channel *channel);
 bool channel_is_closed(struct channel *channel);
 size_t channel_length(const struct channel *channel);

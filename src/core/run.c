@@ -9,6 +9,13 @@
 #include "core/task.h"
 #include "core/worker.h"
 
+/* A renewed time limit gets this much more, which spares the timer the renewals until then. */
+constexpr int64_t RENEWAL_SLACK = 100 * MICROSECOND;
+
+/* In place of a task's extension. The timer and a renewal race to change that, and so agree on
+ * which of them came first. */
+constexpr int64_t OUT_OF_TIME = -1;
+
 [[gnu::noinline]] static void abort_late(struct task *task, unsigned reach, enum failure_kind kind,
                                          const char *problem, int64_t limit) {
   char message[96];
@@ -29,11 +36,18 @@ static void expire(void *owner) {
   }
 }
 
+static void abort_out_of_time(struct task *task) {
+  abort_late(task, REACH_STARTED, FAILURE_TIME_LIMIT, "ran past its time limit of",
+             task_options(task)->time_limit);
+}
+
 static void enforce_time_limit(void *owner) {
   struct task *task = owner;
   int64_t limit = task_options(task)->time_limit;
-  if (platform_now() >= time_after(task->started_at, limit)) {
-    abort_late(task, REACH_STARTED, FAILURE_TIME_LIMIT, "ran past its time limit of", limit);
+  int64_t extension = task->extension;
+  if (platform_now() >= time_after(task->started_at + extension, limit) &&
+      atomic_compare_exchange_strong(&task->extension, &extension, OUT_OF_TIME)) {
+    abort_out_of_time(task);
   }
 }
 
@@ -48,6 +62,21 @@ static bool has_deadlines(const struct task *task) {
 void task_begin_waiting(struct task *task) {
   task->queued_at = platform_stamp();
   if (has_deadlines(task)) arm_deadline(task, task->queued_at, task_options(task)->expires, expire);
+}
+
+void task_renew_limit(struct task *task) {
+  if (!has_deadlines(task)) return;
+  int64_t elapsed = platform_stamp() - task->started_at;
+  int64_t extension = task->extension;
+  if (extension > elapsed && extension != OUT_OF_TIME) return;
+  int64_t limit = task_options(task)->time_limit;
+  int64_t renewed = (elapsed > 0 ? elapsed : 0) + RENEWAL_SLACK;
+  if (extension != OUT_OF_TIME &&
+      atomic_compare_exchange_strong(&task->extension, &extension, renewed)) {
+    arm_deadline(task, task->started_at + renewed, limit, enforce_time_limit);
+  } else {
+    abort_out_of_time(task);
+  }
 }
 
 bool task_start(struct task *task, struct worker *worker, int64_t now) {

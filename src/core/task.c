@@ -55,6 +55,7 @@ void task_use_timer(struct task *task) {
   task->uses_timer = true;
   task->timer.action = nullptr;
   atomic_init(&task->due_at, 0);
+  atomic_init(&task->extension, 0);
 }
 
 /* Zeroing one line compiles to a few stores, where the whole would take a slow string one. */

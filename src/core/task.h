@@ -60,6 +60,7 @@ struct task {
   struct timer timer; /* this and the rest, once `uses_timer` */
   _Atomic int64_t due_at;
   int64_t period;
+  _Atomic int64_t extension; /* of its time limit */
 };
 
 struct outcome {
@@ -119,6 +120,10 @@ void task_use_timer(struct task *task);
 
 /* Stamps the start of its wait, and of its time to expire. */
 void task_begin_waiting(struct task *task);
+
+/* For the runner: the time limit, if there is one, counts from now. If it has run out already, the
+ * task is stopped instead. */
+void task_renew_limit(struct task *task);
 
 /* Moves a task that no pool has accepted. Returns false without memory. */
 bool task_redirect(struct task *task, struct pool *pool);

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "runtime/allocator.h"
+#include "runtime/process.h"
 #include "runtime/protect.h"
 #include "runtime/signal.h"
 #include "transfer/error.h"
@@ -52,6 +53,15 @@ void interrupt_hook(lua_State *L, lua_Debug *event) {
 
 void interrupt_rearm(struct engine *engine) {
   if (engine->needs_memory_check || is_stop_pending(engine->interpreter)) signal_arm_hook(engine);
+}
+
+bool interrupt_renew_limit(struct interpreter *interpreter) {
+  const struct activation *activation = interpreter->activation;
+  if (!activation || !activation->task || !activation->stop) return true;
+  task_renew_limit(activation->task);
+  if (is_stop_pending(interpreter)) return false;
+  if (interpreter->engine) process_disown(interpreter->engine, activation->stop, false);
+  return true;
 }
 
 static bool is_ctrl_c_spent() {

@@ -22,6 +22,10 @@ static inline void interrupt_carry_on(struct interpreter *interpreter) {
   if (!interpreter->engine && host->interrupted_at != 0) host->interrupted_at = 0;
 }
 
+/* Between two items of one task: what follows gets the whole time limit, and its stop spares the
+ * children started so far. Returns false if the task has been stopped. */
+bool interrupt_renew_limit(struct interpreter *interpreter);
+
 /* After WAIT_INTERRUPTED, or with the flag raised. */
 [[noreturn]] void interrupt_raise(lua_State *L, struct interpreter *interpreter);
 

@@ -78,6 +78,7 @@ function item.run(block, output, keep_going, longest_seconds, started)
     for line in next_item do
       position, current = position + 1, line
       if started then
+        core.renew_limit()
         started:set(position)
       end
       add(task(line))

@@ -18,9 +18,8 @@ local LONGEST_SHOWN_ITEM = 100
 local LONGEST_SECONDS = 0.05
 local LARGEST_BLOCK = 16384
 
--- A time limit stops a whole block, so it is extended by the time in which items may start. Such a
--- block is small, and ends at a failure, whose record a later stop would lose.
-local STARTING_SHARE_OF_LIMIT = 0.01
+-- A time limit stops a whole block. Such a block is small, and ends at a failure, whose record a
+-- later stop would lose.
 local LARGEST_LIMITED_BLOCK = 256
 
 ---@param command table
@@ -67,7 +66,6 @@ end
 ---@field taken integer items
 ---@field next_printed integer
 ---@field size integer items in the next block
----@field longest_seconds number for which a block starts items
 ---@field look_at number
 ---@field has_failed boolean?
 local Flow = {}
@@ -86,7 +84,7 @@ function Flow:launch(items, first, count)
     items,
     output,
     self.arguments.keep_going and not started,
-    self.longest_seconds,
+    LONGEST_SECONDS,
     started
   )
   self.blocks[first] = {
@@ -136,11 +134,8 @@ function Flow:blame(block, err)
   lines:take(position - 1)
   local taken = lines:take(1)
   local item = type(taken) == "string" and taken:sub(1, -2) or taken[1]
-  local message = err.kind == "time_limit"
-      and ("ran past its time limit of %g s"):format(self.arguments.time_limit)
-    or err.message
   local ran = block.started and position or block.count
-  return { { position = position, item = item, message = message } }, ran, math.huge
+  return { { position = position, item = item, message = err.message } }, ran, math.huge
 end
 
 ---@param block luapool.Block
@@ -149,7 +144,7 @@ function Flow:open(block)
   if not succeeded then
     failures, ran, seconds = self:blame(block, failures)
   end
-  local fitting = self.longest_seconds / 2 * ran // (seconds + 1e-9)
+  local fitting = LONGEST_SECONDS / 2 * ran // (seconds + 1e-9)
   local largest = block.started and LARGEST_LIMITED_BLOCK or LARGEST_BLOCK
   self.size = math.tointeger(math.max(1, math.min(fitting, 4 * ran, largest))) or 1
   block.failures = failures
@@ -263,12 +258,10 @@ function map.main(arguments)
   local input = has_items and Lines.over(arguments.items, #arguments.items)
     or Lines.of_stdin(arguments.null)
   local meter <close> = progress.new(not is_typed, has_items and #arguments.items or nil)
-  local limit = arguments.time_limit
-  local longest_seconds = math.min(LONGEST_SECONDS, STARTING_SHARE_OF_LIMIT * (limit or math.huge))
   local pool = start_pool(arguments.task, workers)
   local flow = setmetatable({
     arguments = arguments,
-    target = pool:with({ time_limit = limit and limit + longest_seconds }),
+    target = pool:with({ time_limit = arguments.time_limit }),
     input = input,
     meter = meter,
     mailbox = core.mailbox(true),
@@ -279,7 +272,6 @@ function map.main(arguments)
     taken = 0,
     next_printed = 1,
     size = 1,
-    longest_seconds = longest_seconds,
     look_at = 0,
   }, Flow)
   flow:run()

@@ -63,9 +63,11 @@
 ---@field is_callable fun(value: any): boolean
 ---@field locate_library fun(source: string)
 ---@field slice fun(list: table, from: integer, count: integer): userdata crosses as those items
----@field run_chunk fun(task: any, cursor: luapool.Counter?, is_lazy: boolean, keep_going: boolean?, shares: integer, sealed_at: integer[]?, ...: any): luapool.Share, number
+---@field run_chunk fun(task: any, cursor: luapool.Counter?, log: luapool.Channel?, is_lazy: boolean, keep_going: boolean?, shares: integer, sealed_at: table<integer, true>?, ...: any): luapool.Share?, number
 ---@field open_chunk fun(outcome: luapool.Share, list: table, first: integer): table?, table? errors and packs, by position
+---@field open_log fun(log: luapool.Channel, list: table, first: integer): table?, table?, integer? the same, and how many items ended
 ---@field confine_exit fun()
+---@field renew_limit fun()
 ---@field new_list fun(size: integer): table
 ---@field printable fun(text: string): string
 ---@field terminal_size fun(descriptor: integer): integer?, integer?
