@@ -111,10 +111,12 @@ static void clear_outcome(lua_State *L) {
 /* The item runs in the first one's place, and has an outcome to itself. */
 static bool run_logged_item(lua_State *L, const struct chunk *chunk, int position) {
   lua_copy(L, BEFORE_ITEMS + position, BEFORE_ITEMS + 1);
-  run_item(L, chunk, 1);
   struct message message = {};
-  outcome_encode(L, chunk->interpreter, 1, &message);
+  bool is_plain = run_item(L, chunk, 1) && lua_isnil(L, PACKS) &&
+                  transfer_encode_inline(L, BEFORE_ITEMS + 1, 1, &message);
+  if (!is_plain) outcome_encode(L, chunk->interpreter, 1, &message);
   add_to_log(L, chunk, &message);
+  if (is_plain) return true;
   bool succeeded = lua_isnil(L, ERRORS);
   clear_outcome(L);
   return succeeded;

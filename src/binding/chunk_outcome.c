@@ -148,6 +148,7 @@ static void open_entry(lua_State *L, struct message *message, lua_Integer first,
                        lua_Integer position) {
   if (push_entry(L, message)) {
     lua_rawseti(L, LIST, first + position - 1);
+    if (lua_gettop(L) == ALL_PACKS) return;
     gather_only_entry(L, ALL_PACKS + 1, ALL_ERRORS, position);
     gather_only_entry(L, ALL_PACKS + 2, ALL_PACKS, position);
   } else {

@@ -3,7 +3,7 @@
  *
  * A chunk returns all that as one share. Under a time limit it sends it to a channel, its log, item
  * by item, because a stop loses whatever is still on the worker's stack. An empty message goes
- * first, to say that items have begun to run. */
+ * first, to say that items have begun to run; and a brief result goes without the two nils. */
 #pragma once
 
 #include "binding/binding.h"
