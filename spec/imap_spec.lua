@@ -91,6 +91,68 @@ describe("pool:imap", function()
     assert.same({ { 1, "fine" }, { nil, "transfer" }, { 3, "fine" } }, seen)
   end)
 
+  it(
+    "gives no later row to an item that could not cross, if the iterator reuses its table",
+    function()
+      local row, seen = { 0 }, {}
+      local function rows()
+        row[1] = row[1] + 1
+        row.thread = row[1] == 2 and coroutine.running() or nil
+        return row[1] <= 3 and row or nil
+      end
+      for index, first, err in pool:imap(table.unpack, rows, { chunk = 4, keep_going = true }) do
+        seen[index] = first or err.kind
+      end
+      assert.same({ 1, "transfer", 3 }, seen)
+    end
+  )
+
+  it("copies an iterator's functions and userdata as they come, too", function()
+    local step, cursor, seen = 0, io.tmpfile(), {}
+    cursor:close()
+    debug.setmetatable(cursor, {
+      __transfer = function()
+        return tostring, step
+      end,
+    })
+    local function current()
+      return step
+    end
+    local function items()
+      step = step + 1
+      return ({ current, cursor, current, cursor })[step]
+    end
+    local function read(item)
+      return type(item) == "function" and item() or item
+    end
+    for index, value in pool:imap(read, items, { chunk = 5 }) do
+      seen[index] = value
+    end
+    assert.same({ 1, "2", 3, "4" }, seen)
+  end)
+
+  it("sends an iterator's tables whole: classes, handles, long strings and cycles", function()
+    local Row, counter, long = {}, luapool.counter(), ("x"):rep(5000)
+    Row.__index = Row
+    function Row:visit()
+      return self, self.counter:add() > 0 and self.itself == self and self.text
+    end
+    local index, count = 0, 0
+    local function rows()
+      index = index + 1
+      local row = setmetatable({ counter = counter, text = long .. index }, Row)
+      row.itself = row
+      collectgarbage()
+      return index <= 20 and row or nil
+    end
+    for position, row, text in pool:imap(Row.visit, rows, { chunk = 7 }) do
+      assert.equal(Row, getmetatable(row))
+      assert.equal(long .. position, text)
+      count = count + 1
+    end
+    assert.same({ 20, 20 }, { count, counter:get() })
+  end)
+
   it("frees a chunk's results as it reads them, whoever still has a handle to them", function()
     local core, results = require("luapool.core"), {}
     local outcome = pool:invoke(
@@ -101,7 +163,6 @@ describe("pool:imap", function()
       false,
       false,
       1,
-      nil,
       table.unpack(helpers.range(100))
     )
     core.open_chunk(outcome, results, 1)

@@ -137,7 +137,6 @@ function Batch:launch(items, is_recallable)
     self.is_lazy,
     self.keep_going,
     log and items.count or self.pacing:shares(), -- so that a late item holds up no other
-    items.sealed_at,
     core.slice(items.values, items.from, items.count)
   )
   if not launched then

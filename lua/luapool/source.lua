@@ -5,6 +5,8 @@ local core = require("luapool.core")
 -- An iterator that takes this long over one chunk may be waiting for its input.
 local SLOW_SECONDS = 0.002
 
+local CAN_CHANGE = { table = true, userdata = true, ["function"] = true }
+
 local length_rule = check.integer(0)
 
 ---@class luapool.Items
@@ -12,7 +14,6 @@ local length_rule = check.integer(0)
 ---@field count integer
 ---@field values table<integer, any> with no metatable
 ---@field from integer where the first is in `values`
----@field sealed_at table<integer, true>? the positions of values that are shares of the real item
 
 ---@class luapool.Source
 ---@field list table?
@@ -45,21 +46,22 @@ function Source.new(call, given)
   return setmetatable({ list = given, total = total, taken = 0, is_exhausted = total == 0 }, Source)
 end
 
----An iterator may hand out the same table each time, so a table is copied as it comes.
+---An iterator may hand out the same object each time, so what can change is copied as it comes.
+---What cannot be copied ends the chunk, and so is still the same when that is sent.
 ---@param items luapool.Items
 ---@param size integer
 function Source:iterate(items, size)
   local values, began, next_look = items.values, core.now(), 1
   for item in self.iterator do
     local count = items.count + 1
-    if type(item) == "table" then
-      local crosses, sealed = pcall(core.seal, item, "the item")
-      if crosses then
-        item, items.sealed_at = sealed, items.sealed_at or {}
-        items.sealed_at[count] = true
-      end
-    end
     values[count], items.count = item, count
+    if CAN_CHANGE[type(item)] then
+      local crosses, copy = pcall(core.stash, item)
+      if not crosses then
+        return
+      end
+      values[count] = copy
+    end
     if count == next_look then
       self.is_slow, next_look = core.now() - began > SLOW_SECONDS, count + math.min(count, 64)
     end
@@ -104,9 +106,7 @@ end
 ---@return luapool.Items
 function Source.part_of(items, skipped, count)
   local first, from = items.first + skipped, items.from + skipped
-  local sealed_at = items.sealed_at
-    and table.move(items.sealed_at, skipped + 1, skipped + count, 1, {})
-  return { first = first, count = count, values = items.values, from = from, sealed_at = sealed_at }
+  return { first = first, count = count, values = items.values, from = from }
 end
 
 return Source

@@ -9,9 +9,9 @@
 
 /* The arguments. Once they have been read, the last three make way for the message handler, ERRORS
  * and PACKS. */
-enum { TASK = 1, CURSOR, LOG, IS_LAZY, KEEP_GOING, SHARES, SEALED_AT };
-enum { MESSAGE_HANDLER = KEEP_GOING };
-static_assert(SEALED_AT == (int)BEFORE_ITEMS);
+enum { TASK = 1, CURSOR, LOG, IS_LAZY, KEEP_GOING, SHARES };
+enum { MESSAGE_HANDLER = IS_LAZY };
+static_assert(SHARES == (int)BEFORE_ITEMS);
 
 struct chunk {
   struct interpreter *interpreter;
@@ -131,25 +131,15 @@ static void run_logged_items(lua_State *L, struct chunk *chunk) {
   lua_pushnil(L);
 }
 
-static void unseal_in_place(lua_State *L, int index) {
-  share_push_copy(L, index);
-  lua_replace(L, index);
-}
-
 static void prepare_task(lua_State *L, struct codec *codec) {
-  if (lua_toboolean(L, IS_LAZY)) unseal_in_place(L, TASK);
+  if (lua_toboolean(L, IS_LAZY)) {
+    share_push_copy(L, TASK);
+    lua_replace(L, TASK);
+  }
   if (lua_type(L, TASK) != LUA_TSTRING) return;
   lua_pushvalue(L, TASK);
   exports_resolve_task(L, codec);
   lua_replace(L, TASK);
-}
-
-static void unseal_items(lua_State *L, int count) {
-  if (!lua_istable(L, SEALED_AT)) return;
-  for (int position = 1; position <= count; position++, lua_pop(L, 1)) {
-    if (lua_rawgeti(L, SEALED_AT, position) != LUA_TNIL)
-      unseal_in_place(L, BEFORE_ITEMS + position);
-  }
 }
 
 static struct chunk check_chunk(lua_State *L) {
@@ -175,7 +165,6 @@ static int run_chunk(lua_State *L) {
   chunk.interpreter->activation->confines_exit = chunk.count > 1;
   prepare_task(L, &chunk.interpreter->codec);
   int64_t ready = platform_now();
-  unseal_items(L, chunk.count);
   lua_pushcfunction(L, engine_handle_error);
   lua_replace(L, MESSAGE_HANDLER);
   clear_outcome(L);

@@ -4,6 +4,7 @@
 #include "binding/binding.h"
 #include "transfer/shared.h"
 #include "transfer/slice.h"
+#include "transfer/stash.h"
 
 static void push_share(lua_State *L, struct encoding *encoding) {
   struct handle *handle = handle_new(L, codec_of(L), OBJECT_SHARE);
@@ -54,12 +55,18 @@ static int slice(lua_State *L) {
   return 1;
 }
 
+static int stash(lua_State *L) {
+  luaL_checkany(L, 1);
+  stash_push(L, codec_of(L), 1);
+  return 1;
+}
+
 static int share_tostring(lua_State *L) {
   const struct parcel *parcel = check_self(L, OBJECT_SHARE);
   lua_pushfstring(L, "luapool.share (%I bytes)", (lua_Integer)parcel->message.size);
   return 1;
 }
 
-const luaL_Reg share_functions[] = {
-    {"share", new_share}, {"seal", seal}, {"slice", slice}, {"unseal", unseal}, {nullptr, nullptr}};
+const luaL_Reg share_functions[] = {{"share", new_share}, {"seal", seal},     {"slice", slice},
+                                    {"stash", stash},     {"unseal", unseal}, {nullptr, nullptr}};
 const luaL_Reg share_methods[] = {{"get", get}, {"__tostring", share_tostring}, {nullptr, nullptr}};

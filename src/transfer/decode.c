@@ -9,6 +9,7 @@
 #include "transfer/handle.h"
 #include "transfer/home.h"
 #include "transfer/loan.h"
+#include "transfer/stash.h"
 #include "transfer/transfer.h"
 
 /* The first values with notes are kept in stack slots, and the rest in a table. */
@@ -251,6 +252,7 @@ static bool begin_rare(struct decoder *decoder, enum tag tag) {
     case TAG_HANDLE: handle_push(L, decoder->codec, take_object(decoder)); break;
     case TAG_ERROR_METATABLE: codec_push_table(L, decoder->codec, TABLE_ERROR_METATABLE); break;
     case TAG_FIRST_RESULT: push_first_result(decoder, take_object(decoder)); break;
+    case TAG_STASH: decoder->at = stash_read(L, decoder->codec, decoder->at); break;
     case TAG_NAMED: {
       size_t size = TAKE(decoder, size_t);
       exports_push_value(L, decoder->codec, skip(decoder, size), size);

@@ -44,6 +44,7 @@ enum tag : uint8_t {
   TAG_NAMED,  /* a size_t, and a name as transfer/exports.h has them */
   TAG_HANDLE, /* an object number */
   TAG_ERROR_METATABLE,
+  TAG_STASH,       /* a whole message, whose objects this one holds too; see transfer/stash.h */
   TAG_FIRST_RESULT /* the object number of a future that is done */
 };
 

@@ -1,5 +1,7 @@
 #include "transfer/slice.h"
 
+#include "transfer/stash.h"
+
 #define SLICE_TYPE "luapool.slice"
 
 /* So many items stay on the stack, and are popped together. */
@@ -45,8 +47,9 @@ bool slice_write(struct encoder *encoder, int index) {
   if (lua_getmetatable(L, -1)) luaL_error(L, "the list got a metatable while it was being mapped");
   encoder_reserve(encoder, (size_t)slice->count * LARGEST_SCALAR);
   for (lua_Integer next = slice->from, end = next + slice->count; next < end;) {
-    if (lua_geti(L, -1, next++) >= LUA_TSTRING) {
-      encoder_write_value(encoder);
+    int type = lua_geti(L, -1, next++);
+    if (type >= LUA_TSTRING) {
+      if (type != LUA_TUSERDATA || !stash_write(encoder)) encoder_write_value(encoder);
       continue;
     }
     lua_pop(L, 1);
