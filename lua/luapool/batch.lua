@@ -9,6 +9,9 @@ local recall = require("luapool.recall")
 -- When no chunk finishes for this long, a pool that can grow is given more of them.
 local LULL_SECONDS = 0.004
 
+-- A source that is only busy hardly stalls, and is best read while the workers are busy too.
+local PATIENT_SHARE_OF_STALL = 1 / 16
+
 local NOTHING = {}
 
 ---@class luapool.Flight
@@ -179,9 +182,12 @@ end
 ---Before asking a slow source for more, gives what is under way a moment to come back.
 ---@return boolean
 function Batch:has_results_to_show()
-  return self.source.is_slow == true
-    and self.held > 0
-    and (not next(self.flying) or self.mailbox:wait(LULL_SECONDS) > 0)
+  local stall = self.source.stall
+  if not stall or self.held == 0 then
+    return false
+  end
+  local patience = math.min(LULL_SECONDS, PATIENT_SHARE_OF_STALL * stall)
+  return not next(self.flying) or self.mailbox:wait(patience) > 0
 end
 
 ---One worker keeps the items' order, so nothing may queue behind a chunk that might go out again.

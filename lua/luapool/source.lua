@@ -21,7 +21,7 @@ local length_rule = check.integer(0)
 ---@field total integer? unknown for an iterator
 ---@field taken integer
 ---@field is_exhausted boolean
----@field is_slow boolean?
+---@field stall number? by how many seconds it was slow over its last items, if it was
 local Source = {}
 Source.__index = Source
 
@@ -63,9 +63,10 @@ function Source:iterate(items, size)
       values[count] = copy
     end
     if count == next_look then
-      self.is_slow, next_look = core.now() - began > SLOW_SECONDS, count + math.min(count, 64)
+      local excess = core.now() - began - SLOW_SECONDS
+      self.stall, next_look = excess > 0 and excess or nil, count + math.min(count, 64)
     end
-    if count == size or self.is_slow then
+    if count == size or self.stall then
       return
     end
   end
