@@ -162,7 +162,6 @@ describe("pool:imap", function()
       nil,
       false,
       false,
-      1,
       table.unpack(helpers.range(100))
     )
     core.open_chunk(outcome, results, 1)
@@ -240,6 +239,32 @@ describe("pool:imap", function()
       end
     end
     assert.is_true(given() < 200000)
+  end)
+
+  it("keeps the workers busy behind a slow item, but not without end", function()
+    local far_on, source, given = luapool.promise(), counting(math.huge)
+    local function task(x)
+      if x == 20 then
+        far_on:resolve()
+      end
+      return x == 1 and far_on:wait(helpers.PATIENCE) and not luapool.promise():wait(0.05)
+    end
+    local _, has_seen_them = testing.pool({ core = 2 }):imap(task, source, { chunk = 1 })()
+    assert.is_true(has_seen_them)
+    assert.is_true(given() <= 24)
+  end)
+
+  it("has a pool grow for items that wait only briefly", function()
+    local growing, deadline =
+      testing.pool({ core = 1, max = 16, growth = "eager" }), luapool.now() + 30
+    for _ in
+      growing:imap(luapool.sleep, function()
+        return growing:stats().largest < 16 and luapool.now() < deadline and 0.001 or nil
+      end)
+    do
+      assert.is_true(luapool.now() < deadline)
+    end
+    assert.equal(16, growing:stats().largest)
   end)
 
   it("yields as items finish with ordered = false", function()

@@ -129,6 +129,39 @@ describe("pool:map", function()
       end)
     end
 
+    local POOLS = { fixed = { core = 3 }, growing = { core = 0, max = 3, queue = 0 } }
+    for name, options in pairs(POOLS) do
+      it(("shares out some in the middle of a long chunk, on a %s pool"):format(name), function()
+        local runs, count = luapool.counter(), 20000
+        local meeting = meeting_at_the_end(count // 2, runs)
+        local results = testing.pool(options):map(function(x)
+          return x > count // 2 and x or meeting(x)
+        end, range(count), { keep_going = true })
+        assert.same(
+          { count // 2, count // 2, count },
+          { runs:get(), results[count // 2], results[count] }
+        )
+      end)
+
+      it(("shares out the last of an iterator's, on a %s pool"):format(name), function()
+        local runs, taken, failures = luapool.counter(), 0, 0
+        local meeting = meeting_at_the_end(3000, runs)
+        local function rows()
+          taken = taken + 1
+          return taken <= 3000 and { taken } or nil
+        end
+        for index, value, err in
+          testing.pool(options):imap(function(row)
+            return meeting(row[1])
+          end, rows, { keep_going = true })
+        do
+          assert.equal(index % 7 ~= 0 and index or nil, value)
+          failures = failures + (err and 1 or 0)
+        end
+        assert.same({ 3000, 3000 // 7 }, { runs:get(), failures })
+      end)
+    end
+
     it("runs them in order on one worker", function()
       local last = luapool.counter()
       local results = testing.pool({ max = 1 }):map(function(x)

@@ -46,7 +46,8 @@ local NOTHING = {}
 ---@field flying table<integer, luapool.Flight> by first index
 ---@field landed luapool.Chunk[] finished without reaching the pool
 ---@field results table? takes the values by index, instead of each chunk by position
----@field mailbox luapool.Mailbox
+---@field mailbox luapool.Mailbox watches the flying chunks
+---@field widening luapool.Widening?
 local Batch = {}
 Batch.__index = Batch
 
@@ -123,11 +124,11 @@ end
 
 ---Returns the error if the items cannot cross.
 ---@param items luapool.Items
----@param is_recallable? boolean
 ---@return luapool.Error?
-function Batch:launch(items, is_recallable)
-  local began, cursor = core.now(), is_recallable and items.count > 1 and core.counter(1) or nil
-  local log = self.pacing.is_timed and items.count > 1 and core.channel(math.huge) or nil
+function Batch:launch(items)
+  local began, pacing, has_several = core.now(), self.pacing, items.count > 1
+  local cursor = has_several and pacing.can_recall and core.counter(1) or nil
+  local log = has_several and pacing.is_timed and core.channel(math.huge) or nil
   local launched, future = pcall(
     core.submit_watched,
     self.target,
@@ -139,7 +140,6 @@ function Batch:launch(items, is_recallable)
     log,
     self.is_lazy,
     self.keep_going,
-    log and items.count or self.pacing:shares(), -- so that a late item holds up no other
     core.slice(items.values, items.from, items.count)
   )
   if not launched then
@@ -172,9 +172,8 @@ function Batch:launch_each(items)
 end
 
 ---@param items luapool.Items
----@param is_recallable? boolean
-function Batch:send(items, is_recallable)
-  if items.count > 0 and self:launch(items, is_recallable) then
+function Batch:send(items)
+  if items.count > 0 and self:launch(items) then
     self:launch_each(items)
   end
 end
@@ -203,15 +202,16 @@ end
 
 function Batch:fill()
   local pacing, source = self.pacing, self.source
-  local most_held = pacing:most_held()
-  while not (self.is_stopped or source.is_exhausted) and self.held < most_held do
-    local size, is_recallable = pacing:next_size(source.taken)
+  while
+    not (self.is_stopped or source.is_exhausted) and pacing:has_room(#self.mailbox, self.held)
+  do
+    local size = pacing:next_size(source.taken)
     local is_full = self.outstanding + size > pacing.window
     if is_full or pacing.is_timed and self:must_keep_order() or self:has_results_to_show() then
       return
     end
     local items, source_error = source:take(size)
-    self:send(items, is_recallable)
+    self:send(items)
     if source_error then
       self:land_failure(items.first + items.count, source_error, true)
     end
@@ -288,19 +288,28 @@ function Batch:help()
   return flying ~= nil and flying.future:status() ~= "pending"
 end
 
+function Batch:heed_advice()
+  self.widening = self.widening or require("luapool.widening").new(self.pool)
+  if self.widening:wants_more_than(self.pacing.width) then
+    self.pacing:widen()
+  end
+end
+
+---Items are only recalled for a worker that has no chunk.
 function Batch:wait()
-  local recallable = recall.candidates(self)
-  local can_widen = self.pacing:can_widen() and not self.source.is_exhausted
-  local timeout = #recallable > 0 and recall.patience(self.lulls)
+  local pacing, recallable = self.pacing, recall.candidates(self)
+  local can_widen = pacing:can_widen() and (#recallable > 0 or not self.source.is_exhausted)
+  local may_recall = #recallable > 0 and #self.mailbox < pacing.width
+  local timeout = may_recall and recall.patience(self.lulls, pacing.copy_seconds)
     or can_widen and LULL_SECONDS
     or nil
   if (core.worker() and self:help()) or self.mailbox:wait(timeout) > 0 then
     self.lulls = 0
-    return
-  elseif #recallable > 0 then
+    return can_widen and self:heed_advice()
+  elseif may_recall then
     self.lulls = recall.from_running(self, recallable) and 0 or self.lulls + 1
   else
-    self.pacing:widen()
+    pacing:widen()
   end
   self:fill()
 end

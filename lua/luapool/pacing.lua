@@ -6,6 +6,7 @@ local max, min = math.max, math.min
 local LARGEST_GIVEN_CHUNK = 100000 -- items travel on the Lua stack
 local LARGEST_TIMED_CHUNK = 1024 -- each late item has the rest copied again
 local MOST_WORKERS = 1024
+local MOST_HELD_OVER_FLYING = 4
 
 -- Long enough to hide the cost of a task, short enough to share work out evenly.
 local CHUNK_SECONDS = 0.006
@@ -33,9 +34,10 @@ local quick_lengths, quick_count = {}, 0
 ---@field total integer?
 ---@field window number
 ---@field fixed_size integer?
----@field is_timed boolean a time limit says that some items may hang, so chunks stay short
----@field least_seconds number for a chunk to be worth the copy of its task
+---@field is_timed boolean
+---@field copy_seconds number for the task
 ---@field can_recall boolean whether the submitter is free to take items back from a chunk
+---@field may_lump boolean whether to count on that, and keep a list's chunks from getting too short
 ---@field task_name string
 ---@field timed_items integer
 ---@field timed_seconds number
@@ -60,9 +62,8 @@ function Pacing.new(pool, settings, options, total, task)
   -- The other items of a chunk would count against each one's memory.
   local fixed_size = limits_memory and 1
     or options.chunk and math.tointeger(min(options.chunk, largest, window))
-  -- One worker keeps the items' order, and a pool that grows needs to see many chunks. A worker
-  -- may be running one of them itself.
-  local is_steady = width == workers and width > 1 and not core.worker()
+  -- One worker keeps the items' order. A worker may be running one of the chunks itself.
+  local can_recall = workers > 1 and not fixed_size and not core.worker()
   return setmetatable({
     workers = workers,
     width = width,
@@ -70,11 +71,12 @@ function Pacing.new(pool, settings, options, total, task)
     window = window,
     fixed_size = fixed_size,
     is_timed = is_timed,
-    least_seconds = 10 * task.copy_seconds,
+    copy_seconds = task.copy_seconds,
     task_name = task.name,
     timed_items = 0,
     timed_seconds = 0,
-    can_recall = is_steady and total ~= nil and not fixed_size,
+    can_recall = can_recall,
+    may_lump = can_recall and total ~= nil and width == workers, -- to grow takes many chunks
   }, Pacing)
 end
 
@@ -87,22 +89,21 @@ function Pacing:widen()
   self.width = min(self.workers, 2 * self.width)
 end
 
----A chunk takes at most one of so many parts of what is left of a list.
----@return integer
-function Pacing:shares()
-  return 4 * self.width
-end
-
----How many chunks may have been taken and not yet used.
----@return number
-function Pacing:most_held()
-  return self.window < math.huge and math.huge or 2 * self.width + 2
+---Whether to send another chunk. Those that have finished may pile up behind a slow one that an
+---ordered imap waits for, while the workers go on.
+---@param flying integer chunks in the pool
+---@param held integer chunks that have been taken and not yet used
+---@return boolean
+function Pacing:has_room(flying, held)
+  local is_dear_trial = not (self.size or self.fixed_size) and self.copy_seconds > SHORTEST_SECONDS
+  local most = is_dear_trial and self.width or 2 * self.width + 2
+  return self.window < math.huge or flying < most and held < MOST_HELD_OVER_FLYING * most
 end
 
 ---Whether the list is to go as one chunk. Only a list that proves quick allows another guess.
 ---@return boolean
 function Pacing:guess()
-  local length = self.can_recall and quick_lengths[self.task_name] or 0
+  local length = self.may_lump and quick_lengths[self.task_name] or 0
   if length > 0 then
     quick_lengths[self.task_name] = 0
   end
@@ -122,24 +123,19 @@ end
 ---Chunks shrink towards the end of a list, so that dear items there are shared out too. Where that
 ---would make them too short, they stay longer, and the batch recalls their items if need be.
 ---@param taken integer items so far
----@return integer size
----@return boolean? is_recallable
+---@return integer
 function Pacing:next_size(taken)
   if taken == 0 and self:guess() then
-    return self.total, true
+    return self.total
   end
   if self.fixed_size or not self.size then
     return self.fixed_size or 1
   end
   local total, width = self.total, self.width
   local most = math.tointeger(min(self.window, 1 << 30) // (2 * width))
-  local share = total and (total - taken) // self:shares() or self.size
-  local size = max(1, min(self.size, share, most))
-  local least = self.can_recall and min(self.least_size, (total + width - 1) // width, most)
-  if least and least > size then
-    return least, true
-  end
-  return size, self.is_timed and self.can_recall
+  local share = total and (total - taken) // (4 * width) or self.size
+  local least = self.may_lump and min(self.least_size, (total + width - 1) // width, most) or 1
+  return max(1, least, min(self.size, share, most))
 end
 
 ---@param seconds number
@@ -158,9 +154,11 @@ end
 function Pacing:resize(count, seconds_per_item, sending_seconds)
   local seconds = self:can_widen() and CHUNK_SECONDS_WHILE_GROWING or CHUNK_SECONDS
   local grown = max(self.size or 1, 4 * count)
-  seconds = self.is_timed and SHORTEST_SECONDS or max(seconds, self.least_seconds)
-  self.size = min(grown, self:fitting(seconds, seconds_per_item))
-  self.least_size = self:fitting(SHORTEST_SECONDS, seconds_per_item + sending_seconds / count)
+  local worth_a_copy = 10 * self.copy_seconds
+  local sending_per_item = max(0, sending_seconds - self.copy_seconds) / count
+  self.size = min(grown, self:fitting(max(seconds, worth_a_copy), seconds_per_item))
+  self.least_size =
+    self:fitting(max(SHORTEST_SECONDS, worth_a_copy), seconds_per_item + sending_per_item)
 end
 
 ---@param count integer
@@ -175,7 +173,7 @@ function Pacing:learn(count, seconds_per_item, sending_seconds)
   self.timed_seconds = self.timed_seconds + (spent > 0 and spent or 0)
   if self.timed_items ~= self.total then
     self:resize(count, seconds_per_item, sending_seconds)
-  elseif self.can_recall and self.timed_seconds < QUICK_SECONDS then
+  elseif self.may_lump and self.timed_seconds < QUICK_SECONDS then
     self:remember_as_quick()
   end
 end

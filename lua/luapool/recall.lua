@@ -1,4 +1,4 @@
---- Taking items back from a chunk that was meant to be short, and has met a slow item. Its worker
+--- Taking items back from a chunk that has met a slow item, or is the last one running. Its worker
 --- claims items through the chunk's cursor, so those that it has not claimed can go to others.
 local Source = require("luapool.source")
 
@@ -8,9 +8,10 @@ local SHORTEST_PATIENCE, LONGEST_PATIENCE = 0.001, 0.016
 
 ---How long to wait for a chunk to finish first. It grows while they only sit in the queue.
 ---@param lulls integer
+---@param copy_seconds number for the task, which each new chunk would pay on both sides
 ---@return number seconds
-function recall.patience(lulls)
-  return math.min(SHORTEST_PATIENCE * 2 ^ lulls, LONGEST_PATIENCE)
+function recall.patience(lulls, copy_seconds)
+  return math.min(SHORTEST_PATIENCE * 2 ^ lulls, LONGEST_PATIENCE) + 2 * copy_seconds
 end
 
 ---@param batch luapool.Batch
@@ -36,20 +37,18 @@ function recall.send_rest(batch, items, kept, parts)
   end
   local size = math.max(1, (count - kept + parts - 1) // parts)
   for skipped = kept, count - 1, size do
-    batch:send(
-      Source.part_of(items, skipped, math.min(size, count - skipped)),
-      batch.pacing.can_recall
-    )
+    batch:send(Source.part_of(items, skipped, math.min(size, count - skipped)))
   end
 end
 
 ---@param batch luapool.Batch
 ---@param flight luapool.Flight
-local function share_out(batch, flight)
+---@param parts integer
+local function share_out(batch, flight, parts)
   local count = flight.items.count
   local claimed = flight.cursor:add(count) - count -- which also makes each later claim fail
   flight.cursor, flight.is_recalled = nil, true
-  recall.send_rest(batch, flight.items, claimed, batch.pacing.width)
+  recall.send_rest(batch, flight.items, claimed, parts)
 end
 
 ---A pool that has shut down would refuse the items. Returns whether any chunk was recalled.
@@ -60,7 +59,7 @@ function recall.from_running(batch, flights)
   local has_recalled = false
   for _, flight in ipairs(flights) do
     if flight.future:status() == "running" and batch.pool:state() == "running" then
-      share_out(batch, flight)
+      share_out(batch, flight, math.max(2, batch.pacing.width // #flights))
       has_recalled = true
     end
   end

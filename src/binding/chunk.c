@@ -9,9 +9,9 @@
 
 /* The arguments. Once they have been read, the last three make way for the message handler, ERRORS
  * and PACKS. */
-enum { TASK = 1, CURSOR, LOG, IS_LAZY, KEEP_GOING, SHARES };
-enum { MESSAGE_HANDLER = IS_LAZY };
-static_assert(SHARES == (int)BEFORE_ITEMS);
+enum { TASK = 1, CURSOR, LOG, IS_LAZY, KEEP_GOING };
+enum { MESSAGE_HANDLER = LOG };
+static_assert(KEEP_GOING == (int)BEFORE_ITEMS);
 
 struct chunk {
   struct interpreter *interpreter;
@@ -19,19 +19,17 @@ struct chunk {
   int claimed;                 /* the items that the submitter can no longer recall */
   _Atomic lua_Integer *cursor; /* tells it so, if it might */
   struct channel *log;         /* or null */
-  lua_Integer shares;
-  bool keeps_all; /* results of an item, and not just the first */
+  bool keeps_all;              /* results of an item, and not just the first */
   bool keep_going;
 };
 
-/* Claims at most double, in case the items turn slow, and shrink towards the end, as chunks do. */
-static bool claim_more(struct chunk *chunk) {
+/* One at a time, so that a slow item holds up no other. */
+static bool claim_next(struct chunk *chunk) {
   lua_Integer claimed = chunk->claimed;
-  lua_Integer left = chunk->count - claimed;
-  lua_Integer share = left / chunk->shares + 1;
-  lua_Integer wanted = claimed + (share < claimed ? share : claimed);
-  if (left == 0 || !atomic_compare_exchange_strong(chunk->cursor, &claimed, wanted)) return false;
-  chunk->claimed = (int)wanted;
+  if (claimed == chunk->count ||
+      !atomic_compare_exchange_strong(chunk->cursor, &claimed, claimed + 1))
+    return false;
+  chunk->claimed++;
   return true;
 }
 
@@ -79,7 +77,7 @@ static bool run_item(lua_State *L, const struct chunk *chunk, int position) {
 /* Pushes a share of the claimed items' results, with nils after a failure that ended the chunk. */
 static void run_items(lua_State *L, struct chunk *chunk) {
   int position = 0;
-  while (position < chunk->claimed || claim_more(chunk)) {
+  while (position < chunk->claimed || claim_next(chunk)) {
     if (!run_item(L, chunk, ++position) && !chunk->keep_going) break;
   }
   lua_settop(L, BEFORE_ITEMS + position);
@@ -125,7 +123,7 @@ static bool run_logged_item(lua_State *L, const struct chunk *chunk, int positio
 /* Pushes nil, in place of a share. */
 static void run_logged_items(lua_State *L, struct chunk *chunk) {
   add_to_log(L, chunk, &(struct message){});
-  for (int position = 0; position < chunk->claimed || claim_more(chunk);) {
+  for (int position = 0; position < chunk->claimed || claim_next(chunk);) {
     if (!run_logged_item(L, chunk, ++position) && !chunk->keep_going) break;
   }
   lua_pushnil(L);
@@ -149,11 +147,10 @@ static struct chunk check_chunk(lua_State *L) {
       .count = lua_gettop(L) - BEFORE_ITEMS,
       .cursor = lua_isnoneornil(L, CURSOR) ? nullptr : check_counter(L, CURSOR),
       .log = lua_isnoneornil(L, LOG) ? nullptr : check_object(L, LOG, OBJECT_CHANNEL, "the log"),
-      .shares = luaL_checkinteger(L, SHARES),
       .keeps_all = lua_toboolean(L, IS_LAZY),
       .keep_going = lua_toboolean(L, KEEP_GOING)};
   bool is_in_task = interpreter->codec.task && interpreter->activation->stop;
-  if (chunk.count < 1 || chunk.shares < 1 || !is_in_task)
+  if (chunk.count < 1 || !is_in_task)
     raise_usage(L, "run_chunk is only for the tasks of map and imap");
   chunk.claimed = chunk.cursor ? 1 : chunk.count;
   return chunk;

@@ -64,7 +64,7 @@
 ---@field locate_library fun(source: string)
 ---@field slice fun(list: table, from: integer, count: integer): userdata crosses as those items
 ---@field stash fun(item: any): userdata in a slice, crosses as the item was
----@field run_chunk fun(task: any, cursor: luapool.Counter?, log: luapool.Channel?, is_lazy: boolean, keep_going: boolean?, shares: integer, ...: any): luapool.Share?, number
+---@field run_chunk fun(task: any, cursor: luapool.Counter?, log: luapool.Channel?, is_lazy: boolean, keep_going: boolean?, ...: any): luapool.Share?, number
 ---@field open_chunk fun(outcome: luapool.Share, list: table, first: integer): table?, table? errors and packs, by position
 ---@field open_log fun(log: luapool.Channel, list: table, first: integer): table?, table?, integer? the same, and how many items ended
 ---@field confine_exit fun()
