@@ -246,6 +246,36 @@ describe("luapool map in a pipeline", function()
     assert.equal("b", child:line())
   end)
 
+  it("keeps its other workers busy behind a slow item", function()
+    local scratch <close> = helpers.scratch()
+    local task = ([[
+      return function(item)
+        if item == "last" then io.open(%q, "w"):close() end
+        while item == "first" and not io.open(%q) do require("luapool").sleep(0.001) end
+        return item
+      end
+    ]]):format(scratch.file("flag"), scratch.file("flag"))
+    local input = "first\n" .. numbers(1, 300000) .. "last\n"
+    local run = command.with_source("map -j 2 %s", task, input)
+    assert.is_true(run.stdout == input, run.stderr)
+  end)
+
+  it("stops reading once much output waits behind an item that is late", function()
+    local scratch <close> = helpers.scratch()
+    local task = ([[
+      local calls = assert(io.open(%q, "a"))
+      return function(item)
+        while item == "first" do require("luapool").sleep(1) end
+        calls:write("."):flush()
+        return item:rep(1 << 20)
+      end
+    ]]):format(scratch.file("calls"))
+    local input = "first\n" .. ("x\n"):rep(100000)
+    local run = command.with_source("map -j 2 --time-limit 2 %s", task, input)
+    assert.matches("item 1 %(first%).*time limit", run.stderr)
+    assert.is_true(#helpers.read_file(scratch.file("calls")) < 1000)
+  end)
+
   local function assert_prints_up_to_hang(rest)
     local child <close> = command.start("map -j 2 %s", MOODY)
     child:send(numbers(1, 500) .. "hang\n" .. rest)

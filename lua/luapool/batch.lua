@@ -4,6 +4,7 @@ local Pacing = require("luapool.pacing")
 local Source = require("luapool.source")
 local check = require("luapool.check")
 local core = require("luapool.core")
+local landing = require("luapool.landing")
 local recall = require("luapool.recall")
 
 -- When no chunk finishes for this long, a pool that can grow is given more of them.
@@ -218,62 +219,6 @@ function Batch:fill()
   end
 end
 
----Whether it failed before any item ran, for a reason that may lie with only one of them.
----@param flight luapool.Flight
----@param err luapool.Error
----@return boolean
-local function may_arrive_in_parts(flight, err)
-  local has_several = flight.items.count > 1 or flight.is_recalled == true
-  return has_several and (err.kind == "transfer" or err.kind == "time_limit")
-end
-
----Gives the error of a chunk's task to the items that had not ended. A time limit is the first
----one's alone, and the others go out again.
----@param flight luapool.Flight
----@param chunk luapool.Chunk
----@param ended integer
----@param err any
-function Batch:fail_rest(flight, chunk, ended, err)
-  if flight.log and self.keep_going and err.kind == "time_limit" and ended + 1 < chunk.count then
-    chunk.count = ended + 1
-    recall.send_rest(self, flight.items, chunk.count, self.pacing.workers)
-  end
-  for position = ended + 1, self.keep_going and chunk.count or math.min(ended + 1, chunk.count) do
-    chunk.errors = chunk.errors or {}
-    chunk.errors[position] = core.copy_error(err)
-  end
-end
-
----Returns nil for a chunk that could not arrive, and has been sent again item by item.
----@param flight luapool.Flight
----@return luapool.Chunk?
-function Batch:open(flight)
-  local items = flight.items
-  local succeeded, outcome, seconds_per_item = flight.future:result()
-  local values, first =
-    self.results or core.new_list(items.count), self.results and items.first or 1
-  local errors, packs, ended
-  if succeeded then
-    self.pacing:learn(items.count, seconds_per_item, flight.sending_seconds)
-  end
-  if flight.log then
-    errors, packs, ended = core.open_log(flight.log, values, first)
-  elseif succeeded then
-    succeeded, outcome, packs = pcall(core.open_chunk, outcome, values, first)
-    errors, ended = succeeded and outcome or nil, 0
-  end
-  if not ended and may_arrive_in_parts(flight, outcome) then
-    self:release(items)
-    return self:launch_each(items)
-  end
-  local chunk =
-    { first = items.first, count = items.count, values = values, errors = errors, packs = packs }
-  if not succeeded then
-    self:fail_rest(flight, chunk, ended or 0, outcome)
-  end
-  return chunk
-end
-
 ---For a worker: runs one of the chunks rather than wait for them. Returns whether it did.
 ---@return boolean
 function Batch:help()
@@ -324,7 +269,7 @@ function Batch:take(timeout)
     local flying = self.flying[first]
     if flying then
       self.flying[flying.items.first] = nil
-      landed = self:open(flying) or table.remove(self.landed, 1)
+      landed = landing.open(self, flying) or table.remove(self.landed, 1)
     elseif not timeout then
       self:wait()
     elseif self.mailbox:wait(timeout) == 0 then

@@ -3,6 +3,7 @@
 --- pool:imap would block in its source while results are ready. This waits for input and for
 --- results at once, and hands lines over as one string, which is far cheaper than a list of them.
 local Lines = require("luapool.cli.lines")
+local Printer = require("luapool.cli.printer")
 local common = require("luapool.cli.common")
 local core = require("luapool.core")
 local luapool = require("luapool")
@@ -12,7 +13,6 @@ local map = {}
 
 local STDIN = 0
 local LOOK_SECONDS = 0.04
-local LONGEST_SHOWN_ITEM = 100
 
 -- A block is sized for half of this, and stops early after all of it, so that results get printed.
 local LONGEST_SECONDS = 0.05
@@ -51,23 +51,20 @@ end
 ---@field future luapool.Future
 ---@field output luapool.Channel
 ---@field started luapool.Counter? the position of its latest item, under a time limit
----@field failures luapool.ItemFailure[]? once it has finished
 
 ---@class luapool.Flow
 ---@field arguments table
 ---@field target luapool.Submitter
 ---@field input luapool.Lines
----@field meter luapool.Meter
+---@field printer luapool.Printer
 ---@field mailbox luapool.Mailbox
----@field blocks table<integer, luapool.Block> by first item, from launch until printed
----@field held integer how many those are
+---@field blocks table<integer, luapool.Block> by first item, while the mailbox watches them
 ---@field workers integer
----@field most_held integer
+---@field most_blocks integer
 ---@field taken integer items
----@field next_printed integer
 ---@field size integer items in the next block
 ---@field look_at number
----@field has_failed boolean?
+---@field is_failing boolean? a block has had a failure, at which the command will stop
 local Flow = {}
 Flow.__index = Flow
 
@@ -95,12 +92,16 @@ function Flow:launch(items, first, count)
     output = output,
     started = started,
   }
-  self.held = self.held + 1
+end
+
+---@return boolean
+function Flow:has_room()
+  return #self.mailbox < self.most_blocks and self.printer:has_room() and not self.is_failing
 end
 
 function Flow:launch_available()
   local input = self.input
-  while input.available > 0 and self.held < self.most_held do
+  while input.available > 0 and self:has_room() do
     local count = math.min(self.size, math.ceil(input.available / self.workers))
     self:launch(input:take(count), self.taken + 1, count)
     self.taken = self.taken + count
@@ -116,7 +117,7 @@ function Flow:relaunch_rest(block, ran)
   while rest.available > 0 do
     local first = block.first + block.count - rest.available
     local count =
-      math.min(rest.available, math.max(self.size, (block.count - ran) // self.most_held))
+      math.min(rest.available, math.max(self.size, (block.count - ran) // self.most_blocks))
     self:launch(rest:take(count), first, count)
   end
   block.count = ran
@@ -147,86 +148,30 @@ function Flow:open(block)
   local fitting = LONGEST_SECONDS / 2 * ran // (seconds + 1e-9)
   local largest = block.started and LARGEST_LIMITED_BLOCK or LARGEST_BLOCK
   self.size = math.tointeger(math.max(1, math.min(fitting, 4 * ran, largest))) or 1
-  block.failures = failures
-  if ran < block.count and (self.arguments.keep_going or #failures == 0) then
+  if #failures > 0 and not self.arguments.keep_going then
+    self.is_failing = true
+  elseif ran < block.count then
     self:relaunch_rest(block, ran)
   end
-end
-
----In one write, since stderr has no buffer.
----@param block luapool.Block
-local function report_failures(block)
-  local lines = {}
-  for i, failure in ipairs(block.failures) do
-    local number, shown = block.first + failure.position - 1, failure.item
-    shown = #shown > LONGEST_SHOWN_ITEM and shown:sub(1, LONGEST_SHOWN_ITEM) .. "..." or shown
-    shown = shown == "" and "an empty line" or shown
-    lines[i] = common.line(("item %d (%s): %s"):format(number, shown, failure.message))
-  end
-  io.stderr:write(table.concat(lines))
-end
-
----@param block luapool.Block
-function Flow:print_output(block)
-  if #block.output > 0 then
-    self.meter:make_way()
-    common.write(core.take_lines(block.output))
-  end
-end
-
----@param block luapool.Block
-function Flow:print(block)
-  self.blocks[block.first], self.held = nil, self.held - 1
-  self.next_printed = block.first + block.count
-  self:print_output(block)
-  self.meter:make_way(#block.failures > 0)
-  if #block.failures > 0 then
-    report_failures(block)
-    self.has_failed = true
-  end
-  self.meter:add(block.count)
-  self.meter:restore()
-end
-
----@return boolean
-function Flow:is_stopped()
-  return self.has_failed == true and not self.arguments.keep_going
-end
-
-function Flow:print_finished()
-  for first in self.mailbox.take, self.mailbox do
-    self:open(self.blocks[first])
-    ---@type luapool.Block?
-    local block = self.arguments.unordered and self.blocks[first] or self.blocks[self.next_printed]
-    while block and block.failures and not self:is_stopped() do
-      self:print(block)
-      block = not self.arguments.unordered and self.blocks[self.next_printed] or nil
-    end
-  end
-end
-
----Blocks that are still running may have results too.
-function Flow:print_unfinished()
-  for first, block in pairs(self:is_stopped() and {} or self.blocks) do
-    if self.arguments.unordered or first == self.next_printed then
-      self:print_output(block)
-    end
-  end
-  self.look_at = core.now() + LOOK_SECONDS
+  self.blocks[block.first] = nil
+  self.printer:add_finished(block, failures)
 end
 
 function Flow:run()
-  local input = self.input
-  while not self:is_stopped() and (self.held > 0 or input.available > 0 or not input.has_ended) do
+  local input, mailbox, printer = self.input, self.mailbox, self.printer
+  while not printer:is_stopped() and (#mailbox > 0 or input.available > 0 or not input.has_ended) do
     self:launch_available()
     if input.available == 0 and not input.has_ended then
-      input:read(self.mailbox:descriptor())
+      input:read(mailbox:descriptor())
     else
-      self.mailbox:wait(LOOK_SECONDS)
+      mailbox:wait(LOOK_SECONDS)
     end
-    self:print_finished()
+    for first in mailbox.take, mailbox do
+      self:open(self.blocks[first])
+    end
     if core.now() >= self.look_at then
-      self:print_unfinished()
+      printer:print_unfinished(self.blocks)
+      self.look_at = core.now() + LOOK_SECONDS
     end
   end
 end
@@ -263,19 +208,17 @@ function map.main(arguments)
     arguments = arguments,
     target = pool:with({ time_limit = arguments.time_limit }),
     input = input,
-    meter = meter,
+    printer = Printer.new(arguments, meter),
     mailbox = core.mailbox(true),
     blocks = {},
     workers = workers,
-    held = 0,
-    most_held = 4 * workers + 8,
+    most_blocks = 4 * workers + 8,
     taken = 0,
-    next_printed = 1,
     size = 1,
     look_at = 0,
   }, Flow)
   flow:run()
-  return flow.has_failed and common.FAILED or 0
+  return flow.printer.has_failed and common.FAILED or 0
 end
 
 return map
