@@ -190,6 +190,17 @@ describe("context", function()
     assert.equal(2, pool:with({ context = { id = 2 } }):invoke(query))
   end)
 
+  it("is logged sorted by key, with quotes where a reader would need them", function()
+    local context = { z = 1.5, a = false, empty = "", ["k y"] = 'a"\\=}\0\n', plain = "é/1" }
+    local line = helpers.logged(function()
+      testing.pool():with({ context = context }):invoke(luapool.log.info, "done")
+    end)
+    assert.equal(
+      [[{a=false empty="" "k y"="a\"\\=}\0\n" plain=é/1 z=1.5} done]],
+      line:match("{[^\n]*")
+    )
+  end)
+
   it("shows in the task's log lines", function()
     local view = testing.pool():with({ context = { request = "r-1" } })
     assert.matches(

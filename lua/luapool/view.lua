@@ -37,37 +37,23 @@ view.rules = {
   context = flat_table,
 }
 
+---@param target table
+---@param layer? table
+---@return table target
+local function lay_over(target, layer)
+  if layer then
+    for key, value in pairs(layer) do
+      target[key] = value
+    end
+  end
+  return target
+end
+
 ---@param under? table
 ---@param over? table
 ---@return table
 function view.overlay(under, over)
-  local merged = {}
-  for _, layer in ipairs({ under or {}, over }) do
-    for key, value in pairs(layer) do
-      merged[key] = value
-    end
-  end
-  return merged
-end
-
----@param value string|number|boolean
----@return string
-local function context_word(value)
-  local word = tostring(value)
-  if word:find('^[^%c%s="{}\\]+$') then
-    return word
-  end
-  return '"' .. word:gsub('["\\]', "\\%0"):gsub("\0", "\\0") .. '"'
-end
-
----@param context table<string, string|number|boolean>
----@return string
-local function context_text(context)
-  local words = check.sorted_keys(context)
-  for i, key in ipairs(words) do
-    words[i] = context_word(key) .. "=" .. context_word(context[key])
-  end
-  return table.concat(words, " ")
+  return lay_over(lay_over({}, under), over)
 end
 
 ---Checks options, and lays them over those of an earlier view.
@@ -92,8 +78,7 @@ local Submitter = {}
 function Submitter:with(options)
   check.receiver("with", self, "pool", "view")
   local pool, earlier = core.view_parts(self)
-  local settings = view.settings(earlier, options)
-  return core.view(pool, settings, settings.context and context_text(settings.context))
+  return core.view(pool, view.settings(earlier, options))
 end
 
 ---The view that a task really submits through, when both have a context.

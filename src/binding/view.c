@@ -1,7 +1,7 @@
 #include "binding/view.h"
 
 #include "binding/binding.h"
-#include "transfer/transfer.h"
+#include "binding/context.h"
 
 /* Its user values keep what it points at. */
 struct view {
@@ -70,47 +70,29 @@ static void push_options(lua_State *L, int settings) {
   lua_pop(L, 1);
 }
 
-static void destroy_context(void *context) { message_clear(&((struct context *)context)->fields); }
-
-static void push_context(lua_State *L, int settings, int text_index) {
-  static const struct object_type type = {.destroy = destroy_context};
-  size_t size;
-  const char *text = luaL_checklstring(L, text_index, &size);
-  void **keeper = keeper_new(L);
-  struct context *context = *keeper = allocated(L, object_new(&type, sizeof *context + size + 1));
-  memcpy(context->text, text, size);
-  lua_getfield(L, settings, "context");
-  struct encoding encoding = {.first = lua_gettop(L), .count = 1, .noun = "context"};
-  transfer_encode(L, codec_of(L), &encoding, &context->fields);
-  lua_pop(L, 1);
-}
-
 static const struct handle *keep(lua_State *L, int slot) {
   const struct handle *handle = lua_touserdata(L, -1);
   lua_setiuservalue(L, -2, slot);
   return handle;
 }
 
-/* Takes a pool, settings that Lua has checked, the text of their context, and for a copy from
- * another state its identity. */
+/* Takes a pool, settings that Lua has checked, and for a copy from another state its identity. */
 static int new_view(lua_State *L) {
   check_object(L, 1, OBJECT_POOL, "the pool");
   luaL_checktype(L, 2, LUA_TTABLE);
-  lua_settop(L, 4);
+  lua_settop(L, 3);
+  bool has_context = lua_getfield(L, 2, "context") == LUA_TTABLE;
   struct view *view = lua_newuserdatauv(L, sizeof *view, VIEW_CONTEXT);
   view->seal = nullptr;
-  view->identity = lua_isnil(L, 4) ? (lua_Integer)unique_number() : lua_tointeger(L, 4);
+  view->identity = lua_isnil(L, 3) ? (lua_Integer)unique_number() : lua_tointeger(L, 3);
   lua_pushvalue(L, 1);
   view->pool = keep(L, VIEW_POOL);
   lua_pushvalue(L, 2);
   keep(L, VIEW_SETTINGS);
   push_options(L, 2);
   view->options = keep(L, VIEW_OPTIONS);
-  if (lua_isnil(L, 3))
-    lua_pushnil(L);
-  else
-    push_context(L, 2, 3);
-  view->context = keep(L, VIEW_CONTEXT);
+  if (has_context) push_context(L, 4);
+  view->context = has_context ? keep(L, VIEW_CONTEXT) : nullptr;
   luaL_setmetatable(L, VIEW_TYPE);
   view->seal = &seal;
   return 1;
@@ -133,10 +115,8 @@ static int view_transfer(lua_State *L) {
   lua_pushcfunction(L, new_view);
   lua_getiuservalue(L, 1, VIEW_POOL);
   lua_getiuservalue(L, 1, VIEW_SETTINGS);
-  const struct context *context = check_self_target(L).context;
-  lua_pushstring(L, context ? context->text : nullptr);
   lua_pushinteger(L, view->identity);
-  return 5;
+  return 4;
 }
 
 static int view_equals(lua_State *L) {

@@ -89,7 +89,7 @@
 ---@field configure fun(pool: luapool.Pool, options: table)
 ---@field pool_name fun(pool: luapool.Pool): string
 ---@field remember_pools fun()
----@field view fun(pool: luapool.Pool, settings: table, context: string?): luapool.View
+---@field view fun(pool: luapool.Pool, settings: table): luapool.View
 ---@field view_parts fun(target: luapool.Submitter): luapool.Pool, luapool.TaskOptions?
 ---@field apply_policy fun(task: luapool.RejectedTask, policy: string)
 ---@field log_rejection fun(task: luapool.RejectedTask)
