@@ -211,6 +211,17 @@ describe("a wait at exit that nothing can end", function()
       unused = luapool.promise():timeout(20)
       pool:execute(function() luapool.channel():receive() end)
     ]],
+    ["a map whose last chunk stays queued"] = [[
+      local other, gate, count = luapool.fixed(2), luapool.promise(), 0
+      pool:execute(function()
+        local function source()
+          count = count + 1
+          for _ = 1, count == 7 and 2 or 0 do other:execute(gate.get, gate) end
+          return count <= 8 and count or nil
+        end
+        for _ in other:imap(math.abs, source) do end
+      end)
+    ]],
     ["a receive in init"] = [[
       luapool.single({ name = "stuck", init = function() luapool.channel():receive() end })
         :execute(os.time)

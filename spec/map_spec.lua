@@ -162,6 +162,17 @@ describe("pool:map", function()
       end)
     end
 
+    it("shares them out for a map in another pool's task", function()
+      local three, runs = testing.pool({ core = 3 }), luapool.counter()
+      local meeting = meeting_at_the_end(10000, runs)
+      local future = pool:submit(function()
+        return three:map(function(x)
+          return x > 10000 and x or meeting(x)
+        end, range(20000), { keep_going = true })[10000]
+      end)
+      assert.resolves_to(future, 10000)
+    end)
+
     it("runs them in order on one worker", function()
       local last = luapool.counter()
       local results = testing.pool({ max = 1 }):map(function(x)

@@ -244,7 +244,9 @@ end
 function Batch:wait()
   local pacing, recallable = self.pacing, recall.candidates(self)
   local can_widen = pacing:can_widen() and (#recallable > 0 or not self.source.is_exhausted)
-  local may_recall = #recallable > 0 and #self.mailbox < pacing.width
+  local may_recall = #recallable > 0
+    and #self.mailbox < pacing.width
+    and recall.is_worth_waking_for(self.lulls)
   local timeout = may_recall and recall.patience(self.lulls, pacing.copy_seconds)
     or can_widen and LULL_SECONDS
     or nil

@@ -36,7 +36,7 @@ local quick_lengths, quick_count = {}, 0
 ---@field fixed_size integer?
 ---@field is_timed boolean
 ---@field copy_seconds number for the task
----@field can_recall boolean whether the submitter is free to take items back from a chunk
+---@field can_recall boolean whether the submitter may take items back from a chunk
 ---@field may_lump boolean whether to count on that, and keep a list's chunks from getting too short
 ---@field task_name string
 ---@field timed_items integer
@@ -62,8 +62,9 @@ function Pacing.new(pool, settings, options, total, task)
   -- The other items of a chunk would count against each one's memory.
   local fixed_size = limits_memory and 1
     or options.chunk and math.tointeger(min(options.chunk, largest, window))
-  -- One worker keeps the items' order. A worker may be running one of the chunks itself.
-  local can_recall = workers > 1 and not fixed_size and not core.worker()
+  local can_recall = workers > 1 and not fixed_size -- one worker keeps the items' order
+  -- A pool needs many chunks in order to grow, and a worker may be running one of them itself.
+  local may_lump = can_recall and total ~= nil and width == workers and not core.worker()
   return setmetatable({
     workers = workers,
     width = width,
@@ -76,7 +77,7 @@ function Pacing.new(pool, settings, options, total, task)
     timed_items = 0,
     timed_seconds = 0,
     can_recall = can_recall,
-    may_lump = can_recall and total ~= nil and width == workers, -- to grow takes many chunks
+    may_lump = may_lump,
   }, Pacing)
 end
 

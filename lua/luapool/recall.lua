@@ -1,10 +1,12 @@
 --- Taking items back from a chunk that has met a slow item, or is the last one running. Its worker
 --- claims items through the chunk's cursor, so those that it has not claimed can go to others.
 local Source = require("luapool.source")
+local core = require("luapool.core")
 
 local recall = {}
 
 local SHORTEST_PATIENCE, LONGEST_PATIENCE = 0.001, 0.016
+local MOST_LULLS_OF_A_WORKER = 64
 
 ---How long to wait for a chunk to finish first. It grows while they only sit in the queue.
 ---@param lulls integer
@@ -12,6 +14,14 @@ local SHORTEST_PATIENCE, LONGEST_PATIENCE = 0.001, 0.016
 ---@return number seconds
 function recall.patience(lulls, copy_seconds)
   return math.min(SHORTEST_PATIENCE * 2 ^ lulls, LONGEST_PATIENCE) + 2 * copy_seconds
+end
+
+---A worker gives up on chunks that stay in the queue: exit can only tell that its task is stuck if
+---it waits without a timeout.
+---@param lulls integer
+---@return boolean
+function recall.is_worth_waking_for(lulls)
+  return lulls < MOST_LULLS_OF_A_WORKER or not core.worker()
 end
 
 ---@param batch luapool.Batch

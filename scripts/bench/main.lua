@@ -8,6 +8,7 @@ local SECTIONS = {
   "batches",
   "transfer",
   "many",
+  "uneven",
   "interruption",
   "operating",
   "command",

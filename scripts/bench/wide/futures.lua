@@ -96,6 +96,34 @@ local limited, items = pool:with({ time_limit = 60 }), measure.list(COUNT)
 compare("an item of map, with a time limit", function()
   assert(limited:map(increment, items)[COUNT] == COUNT + 1)
 end)
+compare("an item of map, with chunk = 1", function()
+  assert(pool:map(increment, items, { chunk = 1 })[COUNT] == COUNT + 1)
+end)
+
+local ROW_COUNT = 10000
+
+local function new_rows()
+  local id = 0
+  return function()
+    id = id + 1
+    return id <= ROW_COUNT and { id = id, name = "ann" } or nil
+  end
+end
+
+local function id_of(row)
+  return row.id
+end
+
+rows.compare_whole("a table of imap's iterator", function()
+  for index, id in pool:imap(id_of, new_rows()) do
+    assert(id == index)
+  end
+end, function()
+  for row in new_rows() do
+    id_of(rows.copy(row))
+  end
+end, ROW_COUNT)
+
 for _, count in ipairs({ 100, 10000 }) do
   local list = measure.list(count)
   compare(("an item of map, among %d"):format(count), function()

@@ -52,6 +52,14 @@ end, function()
   end
 end, COUNT)
 compare("a context", measure.batch(pool:with({ context = { request = 7 } }), COUNT, increment))
+compare("a new context each time", function()
+  for i = 1, COUNT do
+    futures[i] = pool:with({ context = { request = i } }):submit(increment, i)
+  end
+  rows.get_each(futures)
+end, function(i)
+  return rows.copy({ context = { request = i } }), increment(i)
+end)
 compare("a time limit", measure.batch(pool:with({ time_limit = 60 }), COUNT, increment))
 compare_pool("before and after hooks", { core = 2, before = nothing, after = nothing }, function(i)
   nothing({ name = "task", priority = 0, origin = "file:" .. i })
