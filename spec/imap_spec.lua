@@ -153,6 +153,22 @@ describe("pool:imap", function()
     assert.same({ 20, 20 }, { count, counter:get() })
   end)
 
+  it("lets an iterator's function use the globals of init, in its own pool", function()
+    local prepared = testing.pool({ core = 1, init = load("HITS = { count = 0 }") })
+    local future = prepared:submit(function()
+      local hit = load("HITS.count = HITS.count + 1")
+      local items = { hit, hit, hit }
+      local function source()
+        return table.remove(items)
+      end
+      for _, succeeded in luapool.worker().pool:imap(pcall, source) do
+        assert(succeeded)
+      end
+      return load("return HITS.count")()
+    end)
+    assert.resolves_to(future, 3)
+  end)
+
   it("frees a chunk's results as it reads them, whoever still has a handle to them", function()
     local core, results = require("luapool.core"), {}
     local outcome = pool:invoke(

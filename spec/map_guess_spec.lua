@@ -51,6 +51,18 @@ describe("a map whose task's last list was quick", function()
     end
   end)
 
+  it("does not under expires, where recalled items could run out of time", function()
+    pacing_for("expiring", 50):learn(50, 0, 0)
+    local pacing = Pacing.new(
+      pool,
+      { expires = 1 },
+      {},
+      50,
+      { name = "expiring", copy_seconds = 0 }
+    )
+    assert.same({ 1, false }, { pacing:next_size(0), pacing.can_recall })
+  end)
+
   it("remembers a bounded number of tasks", function()
     for i = 1, 1000 do
       pacing_for("task " .. i, 2):learn(2, 0, 0)

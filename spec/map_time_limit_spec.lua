@@ -80,6 +80,20 @@ describe("a map under a time limit", function()
     assert.same({ [2] = "error", [3] = "time_limit" }, kinds(errors))
   end)
 
+  it("does not wait for room to send the rest of a chunk again", function()
+    local scratch <close> = helpers.scratch()
+    local fifo, seen = scratch.file("fifo"), {}
+    assert(os.execute("mkfifo " .. fifo))
+    local view = stopping.pool({ queue = 0 }):with({ time_limit = LIMIT })
+    local function task(x)
+      return x == "b" and io.open(fifo):close() or x
+    end
+    for index, value, err in view:imap(task, ("abc"):gmatch("."), { chunk = 4, keep_going = true }) do
+      seen[index] = value or assert(io.open(fifo, "w")):close() and err.kind
+    end
+    assert.same({ "a", "time_limit", "c" }, seen)
+  end)
+
   it("keeps the items' order on one worker", function()
     local order, task = luapool.channel(), spin_at(2)
     stopping.pool():with({ time_limit = LIMIT }):map(function(x)

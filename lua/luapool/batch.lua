@@ -125,13 +125,14 @@ end
 
 ---Returns the error if the items cannot cross.
 ---@param items luapool.Items
+---@param is_resent? boolean
 ---@return luapool.Error?
-function Batch:launch(items)
+function Batch:launch(items, is_resent)
   local began, pacing, has_several = core.now(), self.pacing, items.count > 1
   local cursor = has_several and pacing.can_recall and core.counter(1) or nil
   local log = has_several and pacing.is_timed and core.channel(math.huge) or nil
   local launched, future = pcall(
-    core.submit_watched,
+    is_resent and core.resubmit_watched or core.submit_watched,
     self.target,
     self.mailbox,
     items.first,
@@ -173,8 +174,9 @@ function Batch:launch_each(items)
 end
 
 ---@param items luapool.Items
-function Batch:send(items)
-  if items.count > 0 and self:launch(items) then
+---@param is_resent? boolean
+function Batch:send(items, is_resent)
+  if items.count > 0 and self:launch(items, is_resent) then
     self:launch_each(items)
   end
 end
@@ -211,7 +213,7 @@ function Batch:fill()
     if is_full or pacing.is_timed and self:must_keep_order() or self:has_results_to_show() then
       return
     end
-    local items, source_error = source:take(size)
+    local items, source_error = source:take(size, self.pool)
     self:send(items)
     if source_error then
       self:land_failure(items.first + items.count, source_error, true)

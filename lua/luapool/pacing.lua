@@ -62,7 +62,8 @@ function Pacing.new(pool, settings, options, total, task)
   -- The other items of a chunk would count against each one's memory.
   local fixed_size = limits_memory and 1
     or options.chunk and math.tointeger(min(options.chunk, largest, window))
-  local can_recall = workers > 1 and not fixed_size -- one worker keeps the items' order
+  -- One worker keeps the items' order, and those of a chunk that has started must not expire.
+  local can_recall = workers > 1 and not fixed_size and (settings.expires or math.huge) == math.huge
   -- A pool needs many chunks in order to grow, and a worker may be running one of them itself.
   local may_lump = can_recall and total ~= nil and width == workers and not core.worker()
   return setmetatable({

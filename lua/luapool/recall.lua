@@ -47,7 +47,7 @@ function recall.send_rest(batch, items, kept, parts)
   end
   local size = math.max(1, (count - kept + parts - 1) // parts)
   for skipped = kept, count - 1, size do
-    batch:send(Source.part_of(items, skipped, math.min(size, count - skipped)))
+    batch:send(Source.part_of(items, skipped, math.min(size, count - skipped)), true)
   end
 end
 

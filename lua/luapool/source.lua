@@ -50,13 +50,14 @@ end
 ---What cannot be copied ends the chunk, and so is still the same when that is sent.
 ---@param items luapool.Items
 ---@param size integer
-function Source:iterate(items, size)
+---@param pool luapool.Pool
+function Source:iterate(items, size, pool)
   local values, began, next_look = items.values, core.now(), 1
   for item in self.iterator do
     local count = items.count + 1
     values[count], items.count = item, count
     if CAN_CHANGE[type(item)] then
-      local crosses, copy = pcall(core.stash, item)
+      local crosses, copy = pcall(core.stash, item, pool)
       if not crosses then
         return
       end
@@ -75,9 +76,10 @@ end
 
 ---Up to `size` items, and the error that the iterator raised after them, if it did.
 ---@param size integer
+---@param pool luapool.Pool which they are for
 ---@return luapool.Items
 ---@return luapool.Error?
-function Source:take(size)
+function Source:take(size, pool)
   local items = { first = self.taken + 1, count = 0, values = self.list or {}, from = 1 }
   local succeeded, err = true, nil
   if self.list then
@@ -88,7 +90,7 @@ function Source:take(size)
       items.values = table.move(self.list, items.first, self.taken + items.count, 1, {})
     end
   else
-    succeeded, err = xpcall(self.iterate, core.capture_error, self, items, size)
+    succeeded, err = xpcall(self.iterate, core.capture_error, self, items, size, pool)
   end
   self.taken = self.taken + items.count
   self.is_exhausted = self.is_exhausted or self.taken == self.total or not succeeded

@@ -131,6 +131,21 @@ step("maps", 12, function()
   return sum
 end)
 
+step("a time-limited imap of an iterator's objects", 6, function()
+  local plain <close> = luapool.single()
+  local rows, sum = { { 1, double }, { 2, double } }, 0
+  local function source()
+    return table.remove(rows)
+  end
+  local function task(row)
+    return row[2](row[1]), row
+  end
+  for _, value in plain:with({ time_limit = 600 }):imap(task, source, { chunk = 3 }) do
+    sum = sum + value
+  end
+  return sum
+end)
+
 step("events", 2, function()
   local result
   pool:submit(double, 1):on_done(function(future)

@@ -1,4 +1,4 @@
---- Resident memory must stay within 10% over ten million tasks, and over 100,000 workers.
+--- Resident memory must stay within 10% over ten million tasks or items, and over 100,000 workers.
 local luapool = require("luapool")
 
 local function resident_kib()
@@ -47,4 +47,18 @@ check_flat("10 million tasks", 1000, function()
   for i = 1, 1000 do
     assert(futures[i]:get())
   end
+end)
+
+-- A worker with a large heap seldom collects, and so keeps its dead handles for long.
+local roomy <close> = luapool.fixed(2, {
+  init = function(worker)
+    worker.state.ballast = ("x"):rep(20 << 20)
+  end,
+})
+local limited, items = roomy:with({ time_limit = 600 }), {}
+for i = 1, 10000 do
+  items[i] = i
+end
+check_flat("10 million items under a time limit", 100, function()
+  assert(limited:map(echo, items)[#items] == #items)
 end)

@@ -188,23 +188,28 @@ local function act(seed, pools, exchange, patience)
   assert(math.max(table.unpack(runs:read())) <= 1, "a task ran twice")
 end
 
----Only a map from outside the workers recalls items from a chunk that has met a slow one.
+---The slow item has the rest of its chunk recalled, or under a time limit sent again.
 local function map_with_slow_item(pool)
   local items, runs, slow = {}, luapool.array("i64", 200), math.random(200)
+  local target = pick({ pool, pool:with({ time_limit = 0.002 }) })
   for i = 1, #runs do
     items[i] = i
   end
-  local succeeded, results = pcall(pool.map, pool, function(item)
+  local succeeded, results, errors = pcall(target.map, target, function(item)
     runs[item] = runs[item] + 1
     luapool.sleep(item == slow and 0.003 or 0)
     return item
-  end, items)
+  end, items, { keep_going = true })
   if not succeeded then
     check_error(results)
   end
   for i = 1, #runs do
     assert(runs[i] <= 1, "an item ran twice")
-    assert(not succeeded or results[i] == i, "a map gave a wrong result")
+    if succeeded and errors[i] then
+      check_error(errors[i])
+    else
+      assert(not succeeded or results[i] == i, "a map gave a wrong result")
+    end
   end
 end
 

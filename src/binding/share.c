@@ -32,12 +32,16 @@ static int get(lua_State *L) {
   return 1;
 }
 
+static bool is_own_pool(lua_State *L, int index) {
+  const struct handle *pool = handle_test(L, index);
+  return pool && pool->object == pool->codec->own_pool;
+}
+
 /* Takes a value, what to call it in an error, and the pool that it is meant for, if any. Returns a
  * share, and the name that the value would have as a task. */
 static int seal(lua_State *L) {
-  const struct handle *pool = handle_test(L, 3);
   struct encoding encoding = {.first = 1, .count = 1, .noun = luaL_checkstring(L, 2)};
-  encoding.to_own_pool = pool && pool->object == pool->codec->own_pool;
+  encoding.to_own_pool = is_own_pool(L, 3);
   push_share(L, &encoding);
   lua_pushstring(L, encoding.label ? encoding.label->text : nullptr);
   return 2;
@@ -55,9 +59,12 @@ static int slice(lua_State *L) {
   return 1;
 }
 
+/* Takes an item, and the pool that it is meant for. */
 static int stash(lua_State *L) {
   luaL_checkany(L, 1);
-  stash_push(L, codec_of(L), 1);
+  stash_push(L, codec_of(L),
+             &(struct encoding){
+                 .first = 1, .count = 1, .noun = "the item", .to_own_pool = is_own_pool(L, 2)});
   return 1;
 }
 

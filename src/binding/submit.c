@@ -92,16 +92,22 @@ static int try_submit(lua_State *L) {
 
 /* Takes a target, a mailbox and a tag, then what submit does. It waits for room whatever the
  * pool's policy is. The mailbox has the future before anything can interrupt the caller. */
-static int submit_watched(lua_State *L) {
+static int submit_watched_as(lua_State *L, bool takes_slot) {
   struct target target = check_submitting_target(L);
   target.origin = mailbox_origin(L, 2);
   struct task *task = push_task(L, &target, 4, lua_gettop(L));
+  task->takes_slot = takes_slot;
   watch_future(L, 2, lua_gettop(L), 3);
   enum admission admission = offer(&target, task);
   if (admission != ADMITTED) apply_policy(L, task, POLICY_BLOCK, admission);
   pool_expect_result(target.pool);
   return 1;
 }
+
+static int submit_watched(lua_State *L) { return submit_watched_as(L, true); }
+
+/* For work that the pool has accepted before, and that does not wait for room again. */
+static int resubmit_watched(lua_State *L) { return submit_watched_as(L, false); }
 
 static int reject_unattended(lua_State *L) {
   reject(L, lua_touserdata(L, 1), (enum admission)lua_tointeger(L, 2));
@@ -181,9 +187,9 @@ static int describe_task(lua_State *L) {
 }
 
 const luaL_Reg submit_functions[] = {{"describe_task", describe_task},
-
                                      {"fork", fork_task},
                                      {"submit_watched", submit_watched},
+                                     {"resubmit_watched", resubmit_watched},
                                      {nullptr, nullptr}};
 
 const luaL_Reg submit_methods[] = {{"submit", submit},

@@ -47,10 +47,17 @@ static struct message *slot(const struct channel *channel, size_t index) {
   return &channel->ring[(channel->first + index) & (channel->ring_size - 1)];
 }
 
+static void free_ring(struct channel *channel) {
+  atomic_fetch_sub(&unseen_bytes, channel->ring_size * sizeof *channel->ring);
+  memory_free(channel->ring);
+  channel->ring = nullptr;
+  channel->ring_size = 0;
+}
+
 static void destroy(void *object) {
   struct channel *channel = object;
   for (size_t i = 0; i < channel_length(channel); i++) message_clear(slot(channel, i));
-  memory_free(channel->ring);
+  free_ring(channel);
 }
 
 struct channel *channel_new(size_t capacity) {
@@ -68,7 +75,8 @@ static bool grow_ring(struct channel *channel) {
   struct message *ring = memory_allocate(size * sizeof *ring);
   if (!ring) return false;
   for (size_t i = 0; i < channel_length(channel); i++) ring[i] = *slot(channel, i);
-  memory_free(channel->ring);
+  free_ring(channel);
+  atomic_fetch_add(&unseen_bytes, size * sizeof *ring);
   channel->ring = ring;
   channel->ring_size = size;
   channel->first = 0;
@@ -224,6 +232,7 @@ bool channel_poll(struct channel *channel, struct message *message) {
   latch_close(&channel->lock);
   bool is_there = has_message(channel);
   if (is_there) take(channel, message);
+  if (!is_there && channel->closed) free_ring(channel); /* a dead handle may keep it for long */
   latch_open(&channel->lock);
   return is_there;
 }

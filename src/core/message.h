@@ -69,7 +69,7 @@ static inline void message_clear(struct message *message) {
 
 struct object *message_object(const struct message *message, size_t index);
 
-/* Bytes in the process's large messages and arrays, which no Lua collector can see. */
+/* Bytes in the process's large messages, arrays and channels, which no Lua collector can see. */
 extern atomic_size_t unseen_bytes;
 
 /* Takes the message, also when it fails. */

@@ -45,11 +45,10 @@ static int push_from_message(lua_State *L) {
   return 1;
 }
 
-void stash_push(lua_State *L, struct codec *codec, int index) {
+void stash_push(lua_State *L, struct codec *codec, struct encoding *encoding) {
   struct message message = {};
   codec_mind_memory(L, codec);
-  transfer_encode(L, codec, &(struct encoding){.first = index, .count = 1, .noun = "the item"},
-                  &message);
+  transfer_encode(L, codec, encoding, &message);
   lua_pushcfunction(L, push_from_message);
   lua_pushlightuserdata(L, &message);
   int status = lua_pcall(L, 1, 1, 0);

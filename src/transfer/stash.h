@@ -3,12 +3,12 @@
  * needs no finalizer on either side. */
 #pragma once
 
-#include "transfer/codec.h"
+#include "transfer/transfer.h"
 
 struct encoder;
 
-/* Of the value at a positive index. */
-void stash_push(lua_State *L, struct codec *codec, int index);
+/* Of exactly one value. */
+void stash_push(lua_State *L, struct codec *codec, struct encoding *encoding);
 
 /* If the value on top is a stash, writes it, pops it, and returns true. */
 bool stash_write(struct encoder *encoder);

@@ -70,6 +70,9 @@ function item.run(block, output, keep_going, longest_seconds, started)
     end
   local function add(first, ...)
     local line = select("#", ...) == 0 and type(first) == "string" and first or format(first, ...)
+    if started then
+      core.renew_limit() -- first, so that an item is either late or printed
+    end
     if line then
       send(output, line)
     end
@@ -78,7 +81,6 @@ function item.run(block, output, keep_going, longest_seconds, started)
     for line in next_item do
       position, current = position + 1, line
       if started then
-        core.renew_limit()
         started:set(position)
       end
       add(task(line))

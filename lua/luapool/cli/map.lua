@@ -129,7 +129,7 @@ end
 ---@return luapool.ItemFailure[] failures
 ---@return integer ran
 ---@return number seconds
-function Flow:blame(block, err)
+local function blame(block, err)
   local position = block.started and block.started:get() or 1
   local lines = Lines.over(block.items, block.count)
   lines:take(position - 1)
@@ -143,7 +143,7 @@ end
 function Flow:open(block)
   local succeeded, failures, ran, seconds = block.future:result()
   if not succeeded then
-    failures, ran, seconds = self:blame(block, failures)
+    failures, ran, seconds = blame(block, failures)
   end
   local fitting = LONGEST_SECONDS / 2 * ran // (seconds + 1e-9)
   local largest = block.started and LARGEST_LIMITED_BLOCK or LARGEST_BLOCK

@@ -63,7 +63,7 @@
 ---@field is_callable fun(value: any): boolean
 ---@field locate_library fun(source: string)
 ---@field slice fun(list: table, from: integer, count: integer): userdata crosses as those items
----@field stash fun(item: any): userdata in a slice, crosses as the item was
+---@field stash fun(item: any, pool: luapool.Pool): userdata in a slice, crosses as the item was
 ---@field run_chunk fun(task: any, cursor: luapool.Counter?, log: luapool.Channel?, is_lazy: boolean, keep_going: boolean?, ...: any): luapool.Share?, number
 ---@field open_chunk fun(outcome: luapool.Share, list: table, first: integer): table?, table? errors and packs, by position
 ---@field open_log fun(log: luapool.Channel, list: table, first: integer): table?, table?, integer? the same, and how many items ended
@@ -102,6 +102,7 @@
 ---@field help fun(future: luapool.Future)
 ---@field mailbox fun(owns_futures?: boolean): luapool.Mailbox
 ---@field submit_watched fun(target: luapool.Submitter, mailbox: luapool.Mailbox, tag: any, task: luapool.Task, ...: any): luapool.Future
+---@field resubmit_watched fun(target: luapool.Submitter, mailbox: luapool.Mailbox, tag: any, task: luapool.Task, ...: any): luapool.Future
 ---
 ---@field settings fun(pool: luapool.Pool): luapool.Settings
 ---@field limits fun(pool: luapool.Pool): integer, integer, boolean core, the most workers, and whether memory is limited
