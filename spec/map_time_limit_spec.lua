@@ -88,7 +88,8 @@ describe("a map under a time limit", function()
     local function task(x)
       return x == "b" and io.open(fifo):close() or x
     end
-    for index, value, err in view:imap(task, ("abc"):gmatch("."), { chunk = 4, keep_going = true }) do
+    local options = { chunk = 4, keep_going = true }
+    for index, value, err in view:imap(task, ("abc"):gmatch("."), options) do
       seen[index] = value or assert(io.open(fifo, "w")):close() and err.kind
     end
     assert.same({ "a", "time_limit", "c" }, seen)
