@@ -11,7 +11,7 @@
  * and PACKS. */
 enum { TASK = 1, CURSOR, LOG, IS_LAZY, KEEP_GOING };
 enum { MESSAGE_HANDLER = LOG };
-static_assert(KEEP_GOING == (int)BEFORE_ITEMS);
+static_assert(KEEP_GOING == BEFORE_ITEMS);
 
 struct chunk {
   struct interpreter *interpreter;

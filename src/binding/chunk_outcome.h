@@ -10,7 +10,9 @@
 #include "core/message.h"
 
 /* In the chunk's frame. The items follow, and each is replaced by its result. */
-enum { ERRORS = 4, PACKS, BEFORE_ITEMS = PACKS };
+constexpr int ERRORS = 4;
+constexpr int PACKS = 5;
+constexpr int BEFORE_ITEMS = PACKS;
 
 /* Pops a value into ERRORS or PACKS, in place of the item's plain result. */
 void outcome_set_apart(lua_State *L, int table, int position);
