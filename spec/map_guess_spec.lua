@@ -51,16 +51,14 @@ describe("a map whose task's last list was quick", function()
     end
   end)
 
-  it("does not under expires, where recalled items could run out of time", function()
-    pacing_for("expiring", 50):learn(50, 0, 0)
-    local pacing = Pacing.new(
-      pool,
-      { expires = 1 },
-      {},
-      50,
-      { name = "expiring", copy_seconds = 0 }
-    )
-    assert.same({ 1, false }, { pacing:next_size(0), pacing.can_recall })
+  it("lets no item expire that was recalled from a chunk which had started", function()
+    local gate, view = luapool.promise(), pool:with({ expires = 0.5 })
+    helpers.hold(pool, gate)
+    local task = as_quick(function(x)
+      return x == 1 and luapool.promise():wait(0.7) or x
+    end, 3)
+    assert.same({ 1, 2, 3, n = 3 }, view:map(task, range(3)))
+    gate:resolve()
   end)
 
   it("remembers a bounded number of tasks", function()

@@ -40,6 +40,13 @@ describe("a map under a time limit", function()
     assert.equal(2, pool:stats().submitted)
   end)
 
+  it("keeps to one item in each under expires, and inside the pool's own task", function()
+    limited:with({ expires = 600 }):map(tostring, range(4), { chunk = 2 })
+    assert.equal(4, pool:stats().submitted)
+    pool:invoke(limited.map, limited, tostring, range(4), { chunk = 2 })
+    assert.equal(9, pool:stats().submitted)
+  end)
+
   it("gives each item of a chunk the whole limit", function()
     local results = pool:with({ time_limit = 1 }):map(function(x)
       luapool.sleep(0.3)

@@ -34,6 +34,7 @@ local NOTHING = {}
 
 ---@class luapool.Batch
 ---@field target luapool.Submitter
+---@field unexpiring_target luapool.Submitter? for the rest of a chunk that started in time
 ---@field task luapool.Task|luapool.Share
 ---@field is_lazy boolean its task is a share, and every result of an item is kept
 ---@field keep_going boolean?
@@ -101,6 +102,7 @@ function Batch.new(call, target, task, source, options)
     pacing = Pacing.new(pool, settings or NOTHING, options, source.total, known),
     lulls = 0,
     target = target,
+    unexpiring_target = settings and settings.expires and target:with({ expires = math.huge }),
     task = call == "imap" and sealed or task,
     is_lazy = call == "imap",
     keep_going = options.keep_going,
@@ -133,7 +135,7 @@ function Batch:launch(items, is_resent)
   local log = has_several and pacing.is_timed and core.channel(math.huge) or nil
   local launched, future = pcall(
     is_resent and core.resubmit_watched or core.submit_watched,
-    self.target,
+    is_resent and self.unexpiring_target or self.target,
     self.mailbox,
     items.first,
     "luapool.core.run_chunk",

@@ -59,13 +59,17 @@ function Pacing.new(pool, settings, options, total, task)
   local is_timed = (settings.time_limit or math.huge) < math.huge
   local largest = is_timed and LARGEST_TIMED_CHUNK or LARGEST_GIVEN_CHUNK
   local window = options.window or math.huge
-  -- The other items of a chunk would count against each one's memory.
-  local fixed_size = limits_memory and 1
+  local worker = core.worker()
+  -- The other items of a chunk would count against each one's memory. Behind a late item, whole
+  -- chunks would expire; and a worker cannot recall from a chunk that it runs itself.
+  local goes_singly = limits_memory
+    or is_timed
+      and ((settings.expires or math.huge) < math.huge or worker and worker.pool == pool)
+  local fixed_size = goes_singly and 1
     or options.chunk and math.tointeger(min(options.chunk, largest, window))
-  -- One worker keeps the items' order, and those of a chunk that has started must not expire.
-  local can_recall = workers > 1 and not fixed_size and (settings.expires or math.huge) == math.huge
-  -- A pool needs many chunks in order to grow, and a worker may be running one of them itself.
-  local may_lump = can_recall and total ~= nil and width == workers and not core.worker()
+  local can_recall = workers > 1 and not fixed_size -- one worker keeps the items' order
+  -- A pool needs many chunks in order to grow.
+  local may_lump = can_recall and total ~= nil and width == workers and not worker
   return setmetatable({
     workers = workers,
     width = width,

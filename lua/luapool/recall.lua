@@ -42,8 +42,8 @@ end
 function recall.send_rest(batch, items, kept, parts)
   local count = items.count
   items.count, batch.outstanding = kept, batch.outstanding - (count - kept)
-  if count == batch.source.total then -- a wrong guess, so the pacing starts afresh
-    return batch.source:give_back(items)
+  if count == batch.source.total and not batch.unexpiring_target then
+    return batch.source:give_back(items) -- a wrong guess, so the pacing starts afresh
   end
   local size = math.max(1, (count - kept + parts - 1) // parts)
   for skipped = kept, count - 1, size do
