@@ -144,6 +144,25 @@ describe("interrupt", function()
     end)
   end
 
+  for name, task in pairs({
+    ["under a line hook"] = function(ready)
+      debug.sethook(function() end, "l")
+      spin(ready)
+    end,
+    ["that keeps setting a hook"] = function(ready)
+      ready()
+      keep_trying(debug.sethook)
+    end,
+  }) do
+    it("stops a task " .. name .. ", wherever the signal finds it", function()
+      local pool = stopping.pool()
+      for _ = 1, 1000 do
+        assert.is_true(stopping.start(pool, task):interrupt())
+        stopping.await_idle(pool)
+      end
+    end)
+  end
+
   for _, case in ipairs(WAITS) do
     it("stops a task that waits in " .. case[1] .. ", through pcall", function()
       local pool, never, wait = stopping.pool(), luapool.promise(), case[2]

@@ -34,7 +34,7 @@ static void watch_unwinding(lua_State *L) {
  * Any other return means that a C function has caught the stop. */
 static void follow_unwinding(lua_State *L, struct interpreter *interpreter, int event) {
   int *open_calls = &interpreter->activation->open_calls;
-  if (event == LUA_HOOKCOUNT) watch_unwinding(L);
+  if (event == LUA_HOOKCOUNT || event == LUA_HOOKLINE) watch_unwinding(L);
   if (event == LUA_HOOKCALL) ++*open_calls;
   if (event == LUA_HOOKRET && --*open_calls < 0) interrupt_raise_again(L, interpreter);
 }

@@ -56,6 +56,13 @@ static int get_upvalue(lua_State *L) { return touch_upvalue(L, "getupvalue"); }
 static int set_upvalue(lua_State *L) { return touch_upvalue(L, "setupvalue"); }
 static int join_upvalue(lua_State *L) { return touch_upvalue(L, "upvaluejoin"); }
 
+/* It may have replaced the hook that a stop had just set. */
+static int set_hook(lua_State *L) {
+  standard_original(LUA_DBLIBNAME, "sethook")(L);
+  interrupt_rearm(engine_of(L));
+  return 0;
+}
+
 const struct standard_function library_replacements[] = {
     {protect_pcall, LUA_GNAME, "pcall"},
     {protect_xpcall, LUA_GNAME, "xpcall"},
@@ -70,6 +77,7 @@ const struct standard_function library_replacements[] = {
     {get_upvalue, LUA_DBLIBNAME, "getupvalue"},
     {set_upvalue, LUA_DBLIBNAME, "setupvalue"},
     {join_upvalue, LUA_DBLIBNAME, "upvaluejoin"},
+    {set_hook, LUA_DBLIBNAME, "sethook"},
     {}};
 
 /* Lua seeds from the second and the state's address, which a later worker can repeat. */

@@ -12,9 +12,10 @@
 static thread_local struct engine *volatile listener;
 static struct sigaction earlier_action;
 
-/* lua_sethook is made for use in a signal handler on the state's own thread. */
+/* lua_sethook is made for use in a signal handler on the state's own thread. But under a program's
+ * own hook, Lua may be counting down just then, and miss the new count. The next line makes up. */
 void signal_arm_hook(const struct engine *engine) {
-  lua_sethook(engine->running, interrupt_hook, LUA_MASKCOUNT, 1);
+  lua_sethook(engine->running, interrupt_hook, LUA_MASKCOUNT | LUA_MASKLINE, 1);
 }
 
 /* It reads only what its own thread wrote, through volatile pointers. */
