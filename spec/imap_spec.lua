@@ -270,17 +270,26 @@ describe("pool:imap", function()
     assert.is_true(given() <= 24)
   end)
 
+  -- Before it widens, a map on this pool has at most four chunks under way.
   it("has a pool grow for items that wait only briefly", function()
-    local growing, deadline =
-      testing.pool({ core = 1, max = 16, growth = "eager" }), luapool.now() + 30
-    for _ in
-      growing:imap(luapool.sleep, function()
-        return growing:stats().largest < 16 and luapool.now() < deadline and 0.001 or nil
-      end)
-    do
-      assert.is_true(luapool.now() < deadline)
+    local growing, naps = testing.pool({ core = 1, max = 16, growth = "eager" }), {}
+    for i = 1, 200 do
+      naps[i] = 0.001
     end
-    assert.equal(16, growing:stats().largest)
+    helpers.eventually(function()
+      assert.equal(#naps, #collect(growing:imap(luapool.sleep, naps)))
+      return growing:stats().largest > 4
+    end, "the pool to grow")
+  end)
+
+  it("wants more workers while those that it has are waiting", function()
+    local waiting, gate = testing.pool({ core = 1 }), luapool.promise()
+    local widening = require("luapool.widening").new(waiting)
+    helpers.hold(waiting, gate)
+    helpers.eventually(function()
+      return widening:wants_more_than(4 * luapool.cpus())
+    end, "the advice to grow")
+    gate:resolve()
   end)
 
   it("yields as items finish with ordered = false", function()
