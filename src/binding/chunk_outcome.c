@@ -3,12 +3,17 @@
 #include "core/channel.h"
 #include "transfer/transfer.h"
 
-void outcome_set_apart(lua_State *L, int table, int position) {
+/* Pops an error or a pack into its table, which is made for the first one. */
+static void gather(lua_State *L, int table, lua_Integer position) {
   if (lua_isnil(L, table)) {
     lua_newtable(L);
     lua_replace(L, table);
   }
   lua_rawseti(L, table, position);
+}
+
+void outcome_set_apart(lua_State *L, int table, int position) {
+  gather(L, table, position);
   lua_pushnil(L);
   lua_replace(L, BEFORE_ITEMS + position);
 }
@@ -117,15 +122,6 @@ static int open_chunk(lua_State *L) {
 
 static int decode_entry(lua_State *L) {
   return transfer_decode(L, codec_of(L), lua_touserdata(L, 1), DECODE_RESULT);
-}
-
-/* Pops an error or a pack into the table of all of them. */
-static void gather(lua_State *L, int table, lua_Integer position) {
-  if (lua_isnil(L, table)) {
-    lua_newtable(L);
-    lua_replace(L, table);
-  }
-  lua_rawseti(L, table, position);
 }
 
 static void gather_only_entry(lua_State *L, int from, int table, lua_Integer position) {
