@@ -199,13 +199,13 @@ local function map_with_slow_item(pool)
     runs[item] = runs[item] + 1
     luapool.sleep(item == slow and 0.003 or 0)
     return item
-  end, items, { keep_going = true })
+  end, items, { keep_going = target ~= pool })
   if not succeeded then
     check_error(results)
   end
   for i = 1, #runs do
     assert(runs[i] <= 1, "an item ran twice")
-    if succeeded and errors[i] then
+    if errors and errors[i] then
       check_error(errors[i])
     else
       assert(not succeeded or results[i] == i, "a map gave a wrong result")
